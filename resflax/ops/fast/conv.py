@@ -1,0 +1,79 @@
+"""Convolution gradients rearranged for XLA's CPU backend.
+
+That backend is quick at an undilated forward convolution and at a matrix product, and slow at everything else
+that the textbook gradients ask for. Here both gradients are made of those two things.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+
+from resflax.ops import conv as textbook
+from resflax.ops.arrays import Filters, Images
+from resflax.ops.patches import patches
+from resflax.ops.windows import Padding, Size, Slide, slides
+
+FEW_CHANNELS = 8
+"""Below this, as in a network's first layer, the whole matrix of patches is small enough to build."""
+MANY_CHANNELS = 64
+"""From here up, the copies that `filter_gradient_by_shifts` makes cost little beside its matrix product."""
+
+
+def conv_backward(
+    dy: Images, x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same"
+) -> tuple[Images, Filters]:
+    rows, cols = slides(x, w.shape[:2], stride, padding)
+    channels = x.shape[-1]
+    if cols.stride > 1 or rows.stride > 1 or channels < FEW_CHANNELS:
+        filter_gradient = filter_gradient_by_patches
+    elif channels < MANY_CHANNELS:
+        filter_gradient = textbook.filter_gradient
+    else:
+        filter_gradient = filter_gradient_by_shifts
+    return input_gradient_by_phases(dy, w, rows, cols), filter_gradient(dy, x, rows, cols)
+
+
+def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide) -> Images:
+    """The input gradient without the zeros that a stride puts between the elements of `dy`.
+
+    At stride t, the pixels whose position is p modulo t only ever meet the weights at p, p + t, p + 2t and so on.
+    Each such phase is a small convolution of `dy`. They run as one, side by side in the channels, and are then
+    interleaved.
+    """
+    channels, filters = w.shape[2:]
+    w = jnp.pad(w, ((0, -rows.window % rows.stride), (0, -cols.window % cols.stride), (0, 0), (0, 0)))
+    w = w.reshape(-1, rows.stride, w.shape[1] // cols.stride, cols.stride, channels, filters)
+    w = jnp.flip(w, axis=(0, 2)).transpose(0, 2, 5, 1, 3, 4)
+    # Without the barrier XLA folds the flip into the convolution, which then misses the fast kernel.
+    w = lax.optimization_barrier(w.reshape(*w.shape[:3], -1))
+    (row_padding, top), (col_padding, left) = phase_padding(rows, w.shape[0]), phase_padding(cols, w.shape[1])
+    phases = textbook.conv(dy, w, padding=(row_padding, col_padding))
+    batch, height, width, _ = phases.shape
+    dx = phases.reshape(batch, height, width, rows.stride, cols.stride, channels).swapaxes(2, 3)
+    dx = dx.reshape(batch, height * rows.stride, width * cols.stride, channels)
+    return dx[:, top : top + rows.length, left : left + cols.length]
+
+
+def phase_padding(slide: Slide, taps: int) -> tuple[tuple[int, int], int]:
+    """The least padding of `dy` whose result covers the real pixels, and where in that result they start."""
+    skipped = min(slide.before // slide.stride, taps - 1)
+    needed = -(-(slide.before + slide.length) // slide.stride)
+    return (taps - 1 - skipped, max(needed - slide.stops, 0)), slide.before - skipped * slide.stride
+
+
+def filter_gradient_by_patches(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
+    """One matrix product, for which `x` is copied once for each element of the window."""
+    dw = patches(x, rows, cols).T @ dy.reshape(-1, dy.shape[-1])
+    return dw.reshape(rows.window, cols.window, x.shape[-1], -1)
+
+
+def filter_gradient_by_shifts(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
+    """One matrix product between R copies of `x` shifted down and S copies of `dy` shifted across.
+
+    Each pair of copies gives one element of the window, so a 3x3 filter takes six copies in place of nine.
+    """
+    padded = jnp.pad(x, ((0, 0), rows.padding, (0, 0), (0, 0)))
+    down = jnp.concatenate([padded[:, rows.tap(r)] for r in range(rows.window)], axis=-1)
+    zero, whole = jnp.zeros((), dy.dtype), (0, 0, 0)
+    across = jnp.concatenate([lax.pad(dy, zero, (whole, whole, cols.untap(s), whole)) for s in range(cols.window)], -1)
+    dw = down.reshape(-1, down.shape[-1]).T @ across.reshape(-1, across.shape[-1])
+    return dw.reshape(rows.window, x.shape[-1], cols.window, -1).swapaxes(1, 2)

@@ -1,0 +1,46 @@
+"""Batch normalisation. Means are taken per channel, over the batch and every position.
+
+z = (x - mean(x)) / sqrt(variance(x) + epsilon)
+y = scale * z + bias
+"""
+
+import jax
+from jax import lax
+
+from resflax.ops.arrays import PerChannel, channel_sum, spread, widen
+
+
+def moments(x: jax.Array) -> tuple[PerChannel, PerChannel]:
+    """The mean and variance of each channel."""
+    count = x.size // x.shape[-1]
+    mean = channel_sum(x) / count
+    return mean, channel_sum((widen(x) - spread(mean, x)) ** 2) / count
+
+
+def normalize(
+    x: jax.Array, scale: PerChannel, bias: PerChannel, mean: PerChannel, variance: PerChannel, *, epsilon: float
+) -> jax.Array:
+    """Normalise with the given statistics: the batch's own in training, their running averages in evaluation."""
+    gain = scale * lax.rsqrt(variance + epsilon)
+    return ((widen(x) - spread(mean, x)) * spread(gain, x) + spread(bias, x)).astype(x.dtype)
+
+
+def batch_norm(x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5) -> jax.Array:
+    return normalize(x, scale, bias, *moments(x), epsilon=epsilon)
+
+
+def batch_norm_backward(
+    dy: jax.Array, x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5
+) -> tuple[jax.Array, PerChannel, PerChannel]:
+    """dx = scale / sqrt(variance + epsilon) * (dy - mean(dy) - z * mean(dy * z))
+
+    An input reaches the output three ways, one for each term: directly, through the mean and through the variance.
+    """
+    count = x.size // x.shape[-1]
+    mean, variance = moments(x)
+    inverse_std = lax.rsqrt(variance + epsilon)
+    z = (widen(x) - spread(mean, x)) * spread(inverse_std, x)
+    dbias = channel_sum(dy)
+    dscale = channel_sum(widen(dy) * z)
+    dx = spread(scale * inverse_std, x) * (widen(dy) - spread(dbias / count, x) - z * spread(dscale / count, x))
+    return dx.astype(x.dtype), dscale, dbias

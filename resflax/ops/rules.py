@@ -1,0 +1,82 @@
+"""Pairs each forward with its backward, and decides which of the two derivatives `jax.grad` uses."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from resflax.ops.activations import gelu, gelu_backward, relu, relu_backward, tanh, tanh_backward
+from resflax.ops.arrays import is_float
+from resflax.ops.conv import conv, conv_backward
+from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
+from resflax.ops.dropout import dropout, dropout_backward
+from resflax.ops.loss import cross_entropy, cross_entropy_backward, mean, mean_backward
+from resflax.ops.norm import batch_norm, batch_norm_backward
+from resflax.ops.patches import patch_conv, patch_conv_backward
+from resflax.ops.pool import avg_pool, avg_pool_backward, global_pool, global_pool_backward, max_pool, max_pool_backward
+from resflax.ops.shortcut import pad_shortcut, pad_shortcut_backward
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    """A forward function, which `jax.grad` differentiates with `backward` if `manual` is set and by itself if not."""
+
+    forward: Callable[..., jax.Array]
+    backward: Callable[..., Any]
+    manual: bool = False
+
+    def __call__(self, *inputs: jax.Array, **options: Any) -> jax.Array:
+        forward = functools.partial(self.forward, **options)
+        if not self.manual:
+            return forward(*inputs)
+        bound = jax.custom_vjp(forward)
+        bound.defvjp(lambda *xs: (forward(*xs), xs), lambda xs, dy: self.gradients(dy, *xs, **options))
+        return bound(*inputs)
+
+    def gradients(self, dy: jax.Array, *inputs: jax.Array, **options: Any) -> tuple[jax.Array | None, ...]:
+        """Call `backward`, and line its results up with the inputs, with None for labels and masks."""
+        result = self.backward(dy, *inputs, **options)
+        found = [g for g in (result if isinstance(result, tuple | list) else [result]) if g is not None]
+        wanted = sum(map(is_float, inputs))
+        if len(found) != wanted:
+            raise ValueError(f"the backward returned {len(found)} gradients for {wanted} floating-point inputs")
+        return tuple(found.pop(0) if is_float(x) else None for x in inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ops:
+    """The ops that a model is built from. `Ops()` holds the plain forwards, left to autodiff."""
+
+    conv: Op = Op(conv, conv_backward)
+    patch_conv: Op = Op(patch_conv, patch_conv_backward)
+    dense: Op = Op(dense, dense_backward)
+    add_bias: Op = Op(add_bias, add_bias_backward)
+    max_pool: Op = Op(max_pool, max_pool_backward)
+    avg_pool: Op = Op(avg_pool, avg_pool_backward)
+    global_pool: Op = Op(global_pool, global_pool_backward)
+    batch_norm: Op = Op(batch_norm, batch_norm_backward)
+    tanh: Op = Op(tanh, tanh_backward)
+    relu: Op = Op(relu, relu_backward)
+    gelu: Op = Op(gelu, gelu_backward)
+    dropout: Op = Op(dropout, dropout_backward)
+    pad_shortcut: Op = Op(pad_shortcut, pad_shortcut_backward)
+    cross_entropy: Op = Op(cross_entropy, cross_entropy_backward)
+    mean: Op = Op(mean, mean_backward)
+    manual: bool = False
+
+    def bind(self, forward: Callable[..., jax.Array], backward: Callable[..., Any]) -> Op:
+        """Make an op of your own, which follows the `gradients` setting as the built-in ones do."""
+        return Op(forward, backward, self.manual)
+
+
+def select_ops(gradients: str, fastest: Mapping[str, Op]) -> Ops:
+    """The ops for a value of the `gradients` setting. `fastest` holds those that beat autodiff on this hardware."""
+    chosen: dict[str, Any] = {"autodiff": {}, "manual": textbook_rules(), "auto": dict(fastest)}[gradients]
+    return Ops(**chosen, manual=gradients == "manual")
+
+
+def textbook_rules() -> dict[str, Op]:
+    """Every op, bound to its hand-derived backward."""
+    return {name: dataclasses.replace(op, manual=True) for name, op in vars(Ops()).items() if isinstance(op, Op)}
