@@ -1,0 +1,1 @@
+"""One file for each verb. Only this package reads a whole config."""

@@ -1,0 +1,161 @@
+"""Finds, overrides and checks configs. Like the configs themselves, it imports no JAX."""
+
+import ast
+import copy
+import difflib
+import functools
+import os
+import runpy
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from resflax import settings
+from resflax.errors import UserError
+from resflax.settings import SETTINGS
+
+PACKAGE = Path(__file__).parent
+SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+"""Inside the package in a wheel, and beside it in a clone."""
+
+
+def default_config() -> ConfigDict:
+    """Every setting at its default. Assigning to a key that does not exist is an error."""
+    return nest({key: copy.copy(default) for key, (default, _) in SETTINGS.items()})
+
+
+def nest(flat: dict[str, Any]) -> ConfigDict:
+    config = ConfigDict(type_safe=False, convert_dict=False)
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        if section and section not in config:
+            config[section] = ConfigDict(type_safe=False, convert_dict=False)
+        (config[section] if section else config)[name] = value
+    return config.lock()
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    """The settings by their dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict):
+            flat |= {f"{key}.{name}": item for name, item in value.to_dict().items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def shipped_configs() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.py"))
+
+
+def get_config(name: str | os.PathLike[str] = "quickstart") -> ConfigDict:
+    """Load a config file, or a shipped config by name."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        allow_imports_from(path.parent)
+    elif path.stem in shipped_configs() and path.parent in (Path(), Path("configs")):
+        path = SHIPPED / f"{path.stem}.py"
+    else:
+        raise UserError(f"There is no config {name}. Give a file's path, or one of {', '.join(shipped_configs())}.")
+    try:
+        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+    except Exception as error:
+        raise UserError(f"The config {path} failed: {' '.join(str(error).split())}") from error
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{path} must define get_config(), returning a changed resflax.default_config().")
+    config.name = path.stem
+    return config
+
+
+def allow_imports_from(folder: Path) -> None:
+    """Let import paths name the modules in `folder`."""
+    if str(folder.resolve()) not in sys.path:
+        sys.path.append(str(folder.resolve()))
+
+
+def override(config: ConfigDict, key: str, text: str) -> None:
+    """Apply `--config.KEY=TEXT`."""
+    setting, in_options, option = key.partition(".options.")
+    setting += ".options" if in_options else ""
+    require_known([setting])
+    *sections, name = setting.split(".")
+    section = functools.reduce(getattr, sections, config)
+    value, kind = parse(text), SETTINGS[setting][1]
+    if in_options:
+        section[name] = {**section[name], option: value}
+    else:
+        # A file may be called 2024.
+        section[name] = text if not kind.accepts(value) and kind.accepts(text) else value
+
+
+def parse(text: str) -> Any:
+    """A Python literal if `text` is one, and otherwise the text itself."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+def require_known(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key not in SETTINGS:
+            same_name = [known for known in SETTINGS if known.split(".")[-1] == key.split(".")[-1]]
+            close = same_name or difflib.get_close_matches(key, SETTINGS, n=1)
+            hint = f"Did you mean {' or '.join(close)}?" if close else "`resflax --help` lists them."
+            raise UserError(f"There is no setting {key}. {hint}")
+
+
+def checked(config: ConfigDict) -> ConfigDict:
+    """Return a complete copy of `config` with each value in its canonical form, or say what is wrong with it."""
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"Expected a config from resflax.get_config(), not a {type(config).__name__}.")
+    flat = flatten(default_config()) | flatten(config)
+    require_known(flat)
+    for key, value in flat.items():
+        kind = SETTINGS[key][1]
+        if not kind.accepts(value):
+            raise UserError(f"{key} is {value!r}, but must be {kind.description}.")
+        flat[key] = kind.canonical(value)
+    refuse_unread(flat)
+    config = nest(flat)
+    if config.model.name == "resnet":
+        blocks_per_stage(config.model)
+    return config
+
+
+def refuse_unread(flat: dict[str, Any]) -> None:
+    """Refuse a change to a setting that would have no effect, since its owner would believe that it had."""
+    model, own = flat["model.name"], settings.is_import_path
+    readers = [
+        (settings.RESNET, model != "cnn", "model.name=resnet"),
+        (settings.CNN, model != "resnet", "model.name=cnn"),
+        (["model.options"], own(model) or own(flat["model.block"]), "a model or block of your own"),
+        (["loss.options"], own(flat["loss.name"]), "a loss of your own"),
+        (["optimizer.momentum"], flat["optimizer.name"] == "sgd", "optimizer.name=sgd"),
+        (["schedule.milestones", "schedule.factor"], flat["schedule.name"] == "step", "schedule.name=step"),
+        (["schedule.peak"], flat["schedule.name"] == "one_cycle", "schedule.name=one_cycle"),
+    ]
+    for keys, read, reader in readers:
+        for key in keys:
+            if not read and flat[key] != (default := SETTINGS[key][0]):
+                raise UserError(f"{key} only applies to {reader}. Leave it at its default, {default!r}.")
+
+
+def blocks_per_stage(model: ConfigDict) -> tuple[int, ...]:
+    """A ResNet's block counts, from `model.blocks` or `model.depth`."""
+    stages = len(model.widths)
+    if (model.depth is None) == (model.blocks is None):
+        raise UserError("Set exactly one of model.depth and model.blocks, and the other to None.")
+    if model.blocks is not None:
+        if len(model.blocks) != stages:
+            raise UserError(f"model.blocks has {len(model.blocks)} stages, but model.widths has {stages}.")
+        return model.blocks
+    count, remainder = divmod(model.depth - 2, 2 * stages)
+    if remainder or count < 1:
+        examples = ", ".join(str(2 * stages * n + 2) for n in range(1, 5))
+        raise UserError(f"model.depth is {model.depth}, but {stages} stages need {2 * stages}n+2 layers: {examples}...")
+    return (count,) * stages

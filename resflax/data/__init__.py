@@ -1,0 +1,1 @@
+"""Any source in; uint8 arrays and class names out."""

@@ -1,0 +1,105 @@
+"""Any other image-classification set that tensorflow-datasets can build."""
+
+import contextlib
+import importlib.util
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from resflax.cache import cache_dir
+from resflax.data.dataset import Split, hold_out
+from resflax.data.download import downloading
+from resflax.data.pixels import as_bytes, resize
+from resflax.errors import UserError, first_line
+
+DEFAULT_SIZE = 64
+"""The side given to images that come in many sizes."""
+TEST_SPLITS = ("test", "validation", "valid", "val")
+
+
+def fetch_tfds(name: str, manual_dir: Path, image_size: int | None) -> dict[str, np.ndarray]:
+    try:
+        # TFDS prints its progress on standard output, which is for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            return decode(prepare(name, manual_dir), image_size)
+    except ModuleNotFoundError as error:
+        remedy = "resflax's `tensorflow` extra" if error.name == "tensorflow" else "it"
+        raise UserError(
+            f"tensorflow-datasets needs {error.name or error} to build {name}. Install {remedy}."
+        ) from error
+
+
+def prepare(name: str, manual_dir: Path) -> Any:
+    """Find the data set's builder, and have it download and write its records."""
+    import tensorflow_datasets as tfds
+
+    try:
+        tfds.builder_cls(name.partition("/")[0].partition(":")[0])
+    except tfds.core.DatasetNotFoundError as error:
+        raise UserError(f"data.source: {name} is neither an .npz file nor a data set that TFDS knows.") from error
+    if importlib.util.find_spec("tensorflow"):
+        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")  # Or it takes all the memory.
+    try:
+        builder = tfds.builder(name, data_dir=cache_dir() / "tfds", file_format="array_record")
+    except (ValueError, AssertionError) as error:
+        raise UserError(f"data.source: {first_line(error)}") from error
+    features_of(builder)
+    if not builder.is_prepared():
+        by_hand = builder.MANUAL_DOWNLOAD_INSTRUCTIONS
+        if by_hand and not manual_dir.is_dir():
+            raise UserError(f"Download {name} by hand into {manual_dir}. TFDS says: {' '.join(by_hand.split())}")
+        with downloading(name, builder.url_infos or {}, manual_dir):
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(manual_dir=manual_dir))
+    return builder
+
+
+def features_of(builder: Any) -> tuple[str, str]:
+    """The names of the image and the label in each record."""
+    import tensorflow_datasets as tfds
+
+    features = builder.info.features
+    kinds = tfds.features.Image, tfds.features.ClassLabel
+    candidates: list[Any] = [builder.info.supervised_keys or (), ("image", "label")]
+    for keys in candidates:
+        if len(keys) == 2 and all(
+            isinstance(key, str) and key in features and isinstance(features[key], kind)
+            for key, kind in zip(keys, kinds, strict=True)
+        ):
+            return keys[0], keys[1]
+    raise UserError(f"data.source: {builder.name} does not pair each image with one class. Choose a set that does.")
+
+
+def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
+    image_key, label_key = features_of(builder)
+    *sides, _ = builder.info.features[image_key].shape
+    size = image_size or (DEFAULT_SIZE if None in sides else None)
+    splits = builder.info.splits
+    needed = 2 * splits.total_num_examples * (size**2 if size else math.prod(sides)) * 3
+    if needed > psutil.virtual_memory().total:
+        raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Lower data.image_size.")
+
+    def read(split: str) -> Split | None:
+        """None if the split's labels are withheld, as a competition's are."""
+        images, labels = [], []
+        for record in builder.as_data_source(split):
+            if record[label_key] < 0:
+                return None
+            image = as_bytes(np.atleast_3d(record[image_key])[None], builder.name)[0]
+            images.append(resize(image, size) if size else image)
+            labels.append(record[label_key])
+        # A set of colour photographs may hold a few grey ones.
+        return Split(np.stack(np.broadcast_arrays(*images)), np.array(labels))
+
+    train = read("train") if "train" in splits else None
+    if train is None:
+        raise UserError(f"{builder.name} has no labelled `train` split, only {', '.join(splits)}. Choose another set.")
+    test = next(filter(None, (read(split) for split in TEST_SPLITS if split in splits)), None)
+    if test is None:
+        print(f"{builder.name} has no labelled test split, so a fifth of its training images take that place.")
+        train, test = hold_out(train, len(train.labels) // 5)
+    names = np.array(builder.info.features[label_key].names)
+    return dict(x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels, class_names=names)

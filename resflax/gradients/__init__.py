@@ -1,0 +1,1 @@
+"""Checks hand-derived gradients against `jax.grad`."""

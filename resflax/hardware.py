@@ -1,0 +1,110 @@
+"""Every choice that depends on the device or the JAX version. No other module asks what it runs on."""
+
+import ctypes
+import dataclasses
+import functools
+import platform
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from resflax.cache import cache_dir
+from resflax.ops.conv import conv
+from resflax.ops.fast import conv as fast_conv
+from resflax.ops.rules import Op, textbook_rules
+
+ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    name: str
+    dtype: DTypeLike
+    """What activations are computed in."""
+    fastest: Mapping[str, Op]
+    """The hand-derived rules that `gradients=auto` uses. Autodiff takes the other ops."""
+    steps_per_call: int
+    eval_batch_size: int
+    compiler_options: Mapping[str, Any]
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
+
+
+def detect(precision: str = "auto") -> Hardware:
+    """The choices for JAX's first device."""
+    device = jax.devices()[0]
+    hardware = cpu() if device.platform == "cpu" else accelerator(device)
+    return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
+
+
+def cpu() -> Hardware:
+    rules = textbook_rules()
+    # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
+    use_onednn = has_bfloat16_instructions() and has_onednn()
+    return Hardware(
+        name="CPU",
+        dtype=jnp.bfloat16 if use_onednn else jnp.float32,
+        fastest={**rules, "conv": Op(conv, fast_conv.conv_backward, manual=True)},
+        # A call costs nothing beside a step here, and convolutions inside a compiled loop can be far slower.
+        steps_per_call=1,
+        eval_batch_size=128,
+        compiler_options=ONEDNN if use_onednn else {},
+    )
+
+
+def accelerator(device: Any) -> Hardware:
+    rules = textbook_rules()
+    # NVIDIA's tensor cores take bfloat16 from compute capability 8.0 (the A100) on.
+    capability = str(getattr(device, "compute_capability", ""))
+    lacks_bfloat16 = capability.partition(".")[0] in ("5", "6", "7")
+    return Hardware(
+        name=device.device_kind,
+        dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
+        # Autodiff's convolution gradients already map onto cuDNN's kernels.
+        fastest={name: rules[name] for name in ("batch_norm", "max_pool")},
+        steps_per_call=100,
+        eval_batch_size=1000,
+        compiler_options={},
+    )
+
+
+@functools.cache
+def has_bfloat16_instructions() -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+
+
+@functools.cache
+def has_onednn() -> bool:
+    """Whether this build of XLA knows the oneDNN options, and sends a convolution there when given them."""
+    x, w = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8, 16, 16, 32), (3, 3, 32, 32)))
+    try:
+        return "onednn$conv" in (jax.jit(conv).lower(x, w).compile(dict(ONEDNN)).as_text() or "")
+    except jax.errors.JaxRuntimeError:
+        return False
+
+
+def unused_gpu_warning(device_files: Path = Path("/dev")) -> str | None:
+    """What to tell a user whose machine has an NVIDIA GPU, if JAX is on the CPU."""
+    if jax.default_backend() == "cpu" and any(device_files.glob("nvidia[0-9]*")):
+        return "This machine has an NVIDIA GPU that JAX cannot use. Install the `cuda` extra, and check the driver."
+    return None
+
+
+@functools.cache
+def prepare_process() -> None:
+    """Turn on the persistent compilation cache, and on a CPU keep freed memory for the next step."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+        # Each step allocates its activations afresh. By default glibc hands them back to the kernel, and the next
+        # step pays a page fault for every 4 KiB.
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)

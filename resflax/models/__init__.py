@@ -1,0 +1,1 @@
+"""Thin Flax modules over `resflax.ops`."""

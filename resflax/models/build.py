@@ -1,0 +1,61 @@
+"""Builds the network that a config's `model` section describes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from ml_collections import ConfigDict
+
+from resflax import extensions
+from resflax.config import blocks_per_stage
+from resflax.errors import UserError, first_line
+from resflax.models.block import ResidualBlock
+from resflax.models.cnn import CNN
+from resflax.models.layers import Layers
+from resflax.models.network import Network
+from resflax.models.resnet import ResNet
+from resflax.ops.rules import Ops
+
+
+def build_network(model: ConfigDict, num_classes: int, ops: Ops, dtype: DTypeLike) -> Network:
+    layers = Layers(ops=ops, **fields_from(model, Layers))
+    common: dict[str, Any] = {"num_classes": num_classes, "layers": layers}
+    body: nn.Module
+    if model.name == "cnn":
+        body = CNN(**common, **fields_from(model, CNN))
+    elif model.name == "resnet":
+        derived: dict[str, Any] = {"blocks": blocks_per_stage(model), "block": block_maker(model, layers)}
+        body = ResNet(**common, **fields_from(model, ResNet) | derived)
+    else:
+        body = extensions.configure(extensions.resolve(model.name), common, model.options)()
+    return Network(body, layers, model.input_norm, dtype)
+
+
+def fields_from(model: ConfigDict, cls: type) -> dict[str, Any]:
+    """The settings that share a name with a field of `cls`."""
+    return {f.name: model[f.name] for f in dataclasses.fields(cls) if f.name in model and f.name != "name"}
+
+
+def block_maker(model: ConfigDict, layers: Layers) -> Callable[..., nn.Module]:
+    block = ResidualBlock if model.block == "residual" else extensions.resolve(model.block)
+    if not model.shortcuts and not extensions.takes(block, "shortcuts"):
+        raise UserError(f"model.shortcuts is False, but {model.block} has no `shortcuts` field to receive it.")
+    offered = {"layers": layers, "order": model.order, "shortcuts": model.shortcuts, "projection": model.projection}
+    return extensions.configure(block, offered, model.options, features=1, stride=1, name="block")
+
+
+def count_parameters(network: Network, image_shape: tuple[int, ...], num_classes: int) -> int:
+    """The number of trainable weights. This compiles nothing, and refuses a network that does not fit the data."""
+    images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
+    try:
+        logits, variables = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
+    except (ValueError, TypeError) as error:
+        size = "x".join(map(str, image_shape))
+        raise UserError(f"The model cannot take {size} images: {first_line(error)}. Check `model`.") from error
+    if logits.shape != (2, num_classes):
+        raise UserError(f"The model returns shape {logits.shape} for 2 images, but must return (2, {num_classes}).")
+    return sum(weight.size for weight in jax.tree.leaves(variables["params"]))

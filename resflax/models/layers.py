@@ -1,0 +1,125 @@
+"""Layers: each holds an op's weights and calls the op.
+
+Weights and statistics are float32. A layer computes in the precision of its input.
+"""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn import initializers
+
+from resflax.ops.arrays import Features, Images
+from resflax.ops.dropout import dropout_mask
+from resflax.ops.norm import moments, normalize
+from resflax.ops.rules import Ops
+from resflax.ops.windows import Padding, Size, pair
+
+
+def tutorial_uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Uniform within 0.01 of zero for filters, and within 0.1 for dense weights."""
+    limit = 0.01 if len(shape) == 4 else 0.1
+    return jax.random.uniform(key, shape, minval=-limit, maxval=limit)
+
+
+INITIALIZERS: dict[str, nn.initializers.Initializer] = {
+    "he": initializers.variance_scaling(2.0, "fan_in", "normal"),
+    "glorot": initializers.glorot_uniform(),
+    "tutorial": tutorial_uniform,  # type: ignore[dict-item]
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Makes layers that share one network's choices, so that a block takes one argument in place of seven."""
+
+    ops: Ops = dataclasses.field(default_factory=Ops)
+    init: str = "he"
+    activation: str = "relu"
+    conv_bias: bool = False
+    dense_bias: bool = True
+    patches: bool = False
+    norm_momentum: float = 0.9
+    norm_epsilon: float = 1e-5
+
+    def conv(
+        self, features: int, kernel: Size = 3, stride: Size = 1, padding: Padding = "same", name: str | None = None
+    ) -> "Conv":
+        return Conv(self, features, kernel, stride, padding, name=name)
+
+    def dense(self, features: int, name: str | None = None) -> "Dense":
+        return Dense(self, features, name=name)
+
+    def norm(self, name: str | None = None) -> "BatchNorm":
+        return BatchNorm(self, name=name)
+
+    def dropout(self, rate: float, name: str | None = None) -> "Dropout":
+        return Dropout(self, rate, name=name)
+
+    def activate(self, x: jax.Array) -> jax.Array:
+        return getattr(self.ops, self.activation)(x)
+
+
+class Conv(nn.Module):
+    layers: Layers
+    features: int
+    kernel: Size
+    stride: Size
+    padding: Padding
+
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        ops = self.layers.ops
+        w = self.param("kernel", INITIALIZERS[self.layers.init], (*pair(self.kernel), x.shape[-1], self.features))
+        conv = ops.patch_conv if self.layers.patches else ops.conv
+        y = conv(x, w.astype(x.dtype), stride=self.stride, padding=self.padding)
+        return ops.add_bias(y, self.param("bias", initializers.zeros, self.features)) if self.layers.conv_bias else y
+
+
+class Dense(nn.Module):
+    layers: Layers
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        ops = self.layers.ops
+        w = self.param("kernel", INITIALIZERS[self.layers.init], (x.shape[-1], self.features))
+        y = ops.dense(x, w.astype(x.dtype))
+        return ops.add_bias(y, self.param("bias", initializers.zeros, self.features)) if self.layers.dense_bias else y
+
+
+class BatchNorm(nn.Module):
+    """Batch normalisation, with running averages of the statistics for evaluation."""
+
+    layers: Layers
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        channels, epsilon = x.shape[-1], self.layers.norm_epsilon
+        scale = self.param("scale", initializers.ones, channels)
+        bias = self.param("bias", initializers.zeros, channels)
+        mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
+        variance = self.variable("batch_stats", "variance", jnp.ones, channels)
+        updates = self.variable("batch_stats", "updates", jnp.zeros, ())
+        if not train:
+            return normalize(x, scale, bias, mean.value, variance.value, epsilon=epsilon)
+        if not self.is_initializing():
+            # The momentum climbs from zero. So the first batch replaces the initial values outright, and a short
+            # run averages over about its latest tenth, not over weights that it has long since left behind.
+            momentum = jnp.minimum(self.layers.norm_momentum, updates.value / (updates.value + 10))
+            for running, batch in zip((mean, variance), moments(jax.lax.stop_gradient(x)), strict=True):
+                running.value = momentum * running.value + (1 - momentum) * batch
+            updates.value = updates.value + 1
+        return self.layers.ops.batch_norm(x, scale, bias, epsilon=epsilon)
+
+
+class Dropout(nn.Module):
+    layers: Layers
+    rate: float
+
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        if not train or self.rate == 0:
+            return x
+        keep = dropout_mask(self.make_rng("dropout"), x.shape, self.rate)
+        return self.layers.ops.dropout(x, keep, rate=self.rate)

@@ -1,0 +1,32 @@
+"""A whole classifier, from raw pixels to logits."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from resflax.models.layers import Layers
+from resflax.ops.arrays import Features, Images, spread, widen
+from resflax.ops.norm import moments
+
+
+class Network(nn.Module):
+    """Normalises pixels of 0 to 255, runs `body` in `dtype`, and returns logits in at least float32."""
+
+    body: nn.Module
+    layers: Layers
+    input_norm: str
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, pixels: Images, train: bool) -> Features:
+        x = widen(pixels.astype(self.dtype))
+        if self.input_norm == "batch_norm":
+            x = self.layers.norm("input_norm")(x, train)
+        elif self.input_norm == "standardize":
+            # Measured once, on the images given to `init`, and saved with the weights.
+            mean = self.variable("constants", "pixel_mean", lambda: moments(x)[0])
+            std = self.variable("constants", "pixel_std", lambda: jnp.sqrt(moments(x)[1]))
+            x = (x - spread(mean.value, x)) / spread(jnp.where(std.value > 0, std.value, 1), x)
+        else:
+            x = x / 255
+        return widen(self.body(x.astype(self.dtype), train=train))

@@ -1,0 +1,78 @@
+"""Orbax checkpoints, written in the background."""
+
+import copy
+import dataclasses
+import hashlib
+from typing import Any, Self
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from resflax.runs.metrics import Row
+
+
+@dataclasses.dataclass
+class Progress:
+    """The part of a run's state that lives on the host."""
+
+    history: list[Row] = dataclasses.field(default_factory=list)
+    train_seconds: float = 0.0
+    best: dict[str, Any] | None = None
+    """The weights that have scored best on the validation split."""
+    best_epoch: int | None = None
+
+
+def by_name(tree: Any) -> dict[str, Any]:
+    """A tree's arrays under names such as `params.body.head.kernel`, which depend on no library's classes."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def shaped_like(template: Any, arrays: dict[str, Any]) -> Any:
+    """The inverse of `by_name`."""
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in by_name(template)])
+
+
+def weights_sha256(variables: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(by_name(variables).items()):
+        digest.update(name.encode() + np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+class Checkpoints:
+    """The two newest checkpoints of a run. They hold NumPy arrays, and so open on any device."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager((folder / "checkpoints").resolve(), options=options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Wait for the last save."""
+        self._manager.close()
+
+    def latest_step(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, state: Any, progress: Progress) -> None:
+        """Start to save `state`, a training state of NumPy arrays, and return without waiting for the disk."""
+        record = {key: copy.copy(value) for key, value in vars(progress).items() if key != "best"}
+        items = {"state": ocp.args.StandardSave(by_name(state)), "progress": ocp.args.JsonSave(record)}
+        if progress.best:
+            items["best"] = ocp.args.StandardSave(by_name(progress.best))
+        self._manager.save(int(state.step), args=ocp.args.Composite(**items))
+
+    def restore(self, template: Any) -> tuple[Any, Progress]:
+        """Read the newest checkpoint into the structure of `template`, and put the state on the device."""
+        progress = Progress(**self._read("progress", ocp.args.JsonRestore()))
+        if progress.best_epoch:
+            progress.best = shaped_like(template.variables, self._read("best", ocp.args.StandardRestore()))
+        return jax.device_put(shaped_like(template, self._read("state", ocp.args.StandardRestore()))), progress
+
+    def _read(self, item: str, how: Any) -> Any:
+        return self._manager.restore(self.latest_step(), args=ocp.args.Composite(**{item: how}))[item]

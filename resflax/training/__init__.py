@@ -1,0 +1,1 @@
+"""The training state, the compiled steps and the loop around them."""
