@@ -13,11 +13,18 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from resflax.cache import cache_dir
+from resflax.ops.activations import relu
 from resflax.ops.conv import conv
+from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
+from resflax.ops.fast import norm as fast_norm
 from resflax.ops.rules import Op, textbook_rules
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
+FAST_NORM = {
+    "batch_norm": Op(fast_norm.batch_norm, fast_norm.batch_norm_backward, manual=True),
+    "moments": fast_norm.moments,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,14 +32,19 @@ class Hardware:
     name: str
     dtype: DTypeLike
     """What activations are computed in."""
-    fastest: Mapping[str, Op]
+    fastest: Mapping[str, Any]
     """The hand-derived rules that `gradients=auto` uses. Autodiff takes the other ops."""
     steps_per_call: int
     eval_batch_size: int
     compiler_options: Mapping[str, Any]
+    one_off_options: Mapping[str, Any]
+    """Compiler options for a program that runs once, and so should be quick to compile."""
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
+
+    def jit_one_off(self, function: Callable[..., Any]) -> Any:
+        return jax.jit(function, compiler_options=dict(self.one_off_options))
 
 
 def detect(precision: str = "auto") -> Hardware:
@@ -42,23 +54,33 @@ def detect(precision: str = "auto") -> Hardware:
     return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
 
 
+def cpu_rules(onednn: bool) -> dict[str, Any]:
+    tuned_conv = Op(conv, functools.partial(fast_conv.conv_backward, onednn=onednn), manual=True)
+    return {
+        **textbook_rules(),
+        **FAST_NORM,
+        "conv": tuned_conv,
+        "patch_conv": tuned_conv,
+        "relu": Op(relu, fast_activations.relu_backward, manual=True),
+    }
+
+
 def cpu() -> Hardware:
-    rules = textbook_rules()
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
     use_onednn = has_bfloat16_instructions() and has_onednn()
     return Hardware(
         name="CPU",
         dtype=jnp.bfloat16 if use_onednn else jnp.float32,
-        fastest={**rules, "conv": Op(conv, fast_conv.conv_backward, manual=True)},
+        fastest=cpu_rules(use_onednn),
         # A call costs nothing beside a step here, and convolutions inside a compiled loop can be far slower.
         steps_per_call=1,
         eval_batch_size=128,
-        compiler_options=ONEDNN if use_onednn else {},
+        compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
+        one_off_options={"xla_backend_optimization_level": 0},
     )
 
 
 def accelerator(device: Any) -> Hardware:
-    rules = textbook_rules()
     # NVIDIA's tensor cores take bfloat16 from compute capability 8.0 (the A100) on.
     capability = str(getattr(device, "compute_capability", ""))
     lacks_bfloat16 = capability.partition(".")[0] in ("5", "6", "7")
@@ -66,10 +88,11 @@ def accelerator(device: Any) -> Hardware:
         name=device.device_kind,
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
         # Autodiff's convolution gradients already map onto cuDNN's kernels.
-        fastest={name: rules[name] for name in ("batch_norm", "max_pool")},
+        fastest={**FAST_NORM, "max_pool": textbook_rules()["max_pool"]},
         steps_per_call=100,
         eval_batch_size=1000,
         compiler_options={},
+        one_off_options={},
     )
 
 
@@ -89,20 +112,27 @@ def has_onednn() -> bool:
         return False
 
 
-def unused_gpu_warning(device_files: Path = Path("/dev")) -> str | None:
-    """What to tell a user whose machine has an NVIDIA GPU, if JAX is on the CPU."""
-    if jax.default_backend() == "cpu" and any(device_files.glob("nvidia[0-9]*")):
+def has_nvidia_gpu() -> bool:
+    """Whether the machine has one, whatever JAX makes of it."""
+    return any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+def unused_gpu_warning() -> str | None:
+    if jax.default_backend() == "cpu" and has_nvidia_gpu():
         return "This machine has an NVIDIA GPU that JAX cannot use. Install the `cuda` extra, and check the driver."
     return None
 
 
 @functools.cache
 def prepare_process() -> None:
-    """Turn on the persistent compilation cache, and on a CPU keep freed memory for the next step."""
+    """Turn on the persistent compilation cache and, with no GPU, keep freed memory for the next step.
+
+    Call this before JAX computes anything: the memory settings miss any thread that is already running.
+    """
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+    if not has_nvidia_gpu() and platform.libc_ver()[0] == "glibc":
         # Each step allocates its activations afresh. By default glibc hands them back to the kernel, and the next
         # step pays a page fault for every 4 KiB.
         trim_threshold, mmap_max, arena_max = -1, -4, -8

@@ -39,18 +39,19 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
     count_parameters(network, shape, classes)
     random, key = np.random.default_rng(config.seed), jax.random.key(config.seed)
     images, labels = random.integers(256, size=(BATCH, *shape), dtype=np.uint8), random.integers(classes, size=BATCH)
-    variables = jax.device_get(jax.jit(lambda key: network.init(key, images, train=False))(key))
+    device = hardware.detect()
+    variables = jax.device_get(device.jit_one_off(lambda key: network.init(key, images, train=False))(key))
 
     def perturbed(weight: np.ndarray) -> np.ndarray:
         """Scales of exactly one and biases of exactly zero would hide a backward that forgets them."""
         return weight + random.normal(0, 0.1 * (weight.std() or 1), weight.shape)
 
     def objective(gradients: str) -> Callable[[Any], jax.Array]:
-        ops = select_ops(gradients, fastest)
+        ops = select_ops(gradients, device.fastest)
         network, loss = build_network(config.model, classes, ops, jnp.float64), build_loss(config.loss, ops)
         return lambda p: training_loss(network, loss, {**variables, "params": p}, *batch, key)[0]
 
-    fastest, params = hardware.detect().fastest, jax.tree.map(perturbed, variables["params"])
+    params = jax.tree.map(perturbed, variables["params"])
     with jax.enable_x64(True):
         batch = jnp.asarray(images), jnp.asarray(labels)
         expected, manual, auto = (

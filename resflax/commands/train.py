@@ -61,6 +61,7 @@ def main(config: ConfigDict, workdir: Workdir) -> None:
 def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractContextManager[Event]) -> RunFolder:
     """Bring the run to its end, unless the event that `stopper` gives is set first."""
     config = checked(config)
+    hardware.prepare_process()
     data = load_dataset(config.data, arrays)
     require_fit(config, data)
     folder = RunFolder(workdir, describe_run(flatten(config), data.class_names, data.image_shape, data.fingerprint()))
@@ -68,7 +69,6 @@ def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractCont
         say(f"{folder.path} has already finished.")
         return folder
 
-    hardware.prepare_process()
     device = hardware.detect(config.precision)
     recipe = build_recipe(config, len(data.class_names), device)
     parameters = count_parameters(recipe.network, data.image_shape, len(data.class_names))

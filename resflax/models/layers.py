@@ -12,7 +12,7 @@ from jax.nn import initializers
 
 from resflax.ops.arrays import Features, Images
 from resflax.ops.dropout import dropout_mask
-from resflax.ops.norm import moments, normalize
+from resflax.ops.norm import normalize
 from resflax.ops.rules import Ops
 from resflax.ops.windows import Padding, Size, pair
 
@@ -96,7 +96,7 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        channels, epsilon = x.shape[-1], self.layers.norm_epsilon
+        ops, channels, epsilon = self.layers.ops, x.shape[-1], self.layers.norm_epsilon
         scale = self.param("scale", initializers.ones, channels)
         bias = self.param("bias", initializers.zeros, channels)
         mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
@@ -108,10 +108,10 @@ class BatchNorm(nn.Module):
             # The momentum climbs from zero. So the first batch replaces the initial values outright, and a short
             # run averages over about its latest tenth, not over weights that it has long since left behind.
             momentum = jnp.minimum(self.layers.norm_momentum, updates.value / (updates.value + 10))
-            for running, batch in zip((mean, variance), moments(jax.lax.stop_gradient(x)), strict=True):
+            for running, batch in zip((mean, variance), ops.moments(jax.lax.stop_gradient(x)), strict=True):
                 running.value = momentum * running.value + (1 - momentum) * batch
             updates.value = updates.value + 1
-        return self.layers.ops.batch_norm(x, scale, bias, epsilon=epsilon)
+        return ops.batch_norm(x, scale, bias, epsilon=epsilon)
 
 
 class Dropout(nn.Module):

@@ -51,8 +51,7 @@ def filter_gradient(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
 
     This is the forward formula with `dy` as the filter, its elements t apart, and the batch as the channels.
     """
-    # Pad as the forward pass did, less any pixels at the far edge that the window never reached.
-    padding = [(a.before, a.span + a.window - 1 - a.length - a.before) for a in (rows, cols)]
+    padding = rows.reached_padding, cols.reached_padding
     return lax.conv_general_dilated(
         x, dy, (1, 1), padding, rhs_dilation=(rows.stride, cols.stride), dimension_numbers=("CHWN", "IHWO", "HWNC")
     )

@@ -13,7 +13,7 @@ from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
 from resflax.ops.dropout import dropout, dropout_backward
 from resflax.ops.loss import cross_entropy, cross_entropy_backward, mean, mean_backward
-from resflax.ops.norm import batch_norm, batch_norm_backward
+from resflax.ops.norm import batch_norm, batch_norm_backward, moments
 from resflax.ops.patches import patch_conv, patch_conv_backward
 from resflax.ops.pool import avg_pool, avg_pool_backward, global_pool, global_pool_backward, max_pool, max_pool_backward
 from resflax.ops.shortcut import pad_shortcut, pad_shortcut_backward
@@ -64,6 +64,8 @@ class Ops:
     pad_shortcut: Op = Op(pad_shortcut, pad_shortcut_backward)
     cross_entropy: Op = Op(cross_entropy, cross_entropy_backward)
     mean: Op = Op(mean, mean_backward)
+    moments: Callable[[jax.Array], tuple[jax.Array, jax.Array]] = moments
+    """The statistics as `batch_norm` computes them, so that the running averages can share its work."""
     manual: bool = False
 
     def bind(self, forward: Callable[..., jax.Array], backward: Callable[..., Any]) -> Op:
@@ -71,7 +73,7 @@ class Ops:
         return Op(forward, backward, self.manual)
 
 
-def select_ops(gradients: str, fastest: Mapping[str, Op]) -> Ops:
+def select_ops(gradients: str, fastest: Mapping[str, Any]) -> Ops:
     """The ops for a value of the `gradients` setting. `fastest` holds those that beat autodiff on this hardware."""
     chosen: dict[str, Any] = {"autodiff": {}, "manual": textbook_rules(), "auto": dict(fastest)}[gradients]
     return Ops(**chosen, manual=gradients == "manual")

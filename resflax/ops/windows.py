@@ -28,6 +28,11 @@ class Slide(NamedTuple):
         return self.before, self.after
 
     @property
+    def reached_padding(self) -> tuple[int, int]:
+        """The padding, less the pixels at the far edge that the window never reaches. It can be negative."""
+        return self.before, self.span + self.window - 1 - self.before - self.length
+
+    @property
     def stops(self) -> int:
         """How many places the window fits: the output's length."""
         return (self.before + self.length + self.after - self.window) // self.stride + 1

@@ -30,7 +30,7 @@ class Trainer:
         self._init_key, self._order_key, self._step_key = jax.random.split(jax.random.key(seed), 3)
         self._init_images = data.train.images[:: max(len(data.train.images) // INIT_IMAGES, 1)]
         self._splits = jax.device_put(data.splits())
-        self._init = jax.jit(functools.partial(initial_state, recipe.network, recipe.optimizer(rate)))
+        self._init = hardware.jit_one_off(functools.partial(initial_state, recipe.network, recipe.optimizer(rate)))
         self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3))
         self._quick = Scorer(recipe.network, hardware)
         in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32

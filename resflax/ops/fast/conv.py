@@ -12,23 +12,18 @@ from resflax.ops.arrays import Filters, Images
 from resflax.ops.patches import patches
 from resflax.ops.windows import Padding, Size, Slide, slides
 
-FEW_CHANNELS = 8
-"""Below this, as in a network's first layer, the whole matrix of patches is small enough to build."""
-MANY_CHANNELS = 64
-"""From here up, the copies that `filter_gradient_by_shifts` makes cost little beside its matrix product."""
-
 
 def conv_backward(
-    dy: Images, x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same"
+    dy: Images, x: Images, w: Filters, *, onednn: bool, stride: Size = 1, padding: Padding = "same"
 ) -> tuple[Images, Filters]:
+    """With `onednn`, convolutions are quicker than matrix products. Without it they are slower."""
     rows, cols = slides(x, w.shape[:2], stride, padding)
-    channels = x.shape[-1]
-    if cols.stride > 1 or rows.stride > 1 or channels < FEW_CHANNELS:
-        filter_gradient = filter_gradient_by_patches
-    elif channels < MANY_CHANNELS:
-        filter_gradient = textbook.filter_gradient
-    else:
+    if onednn and w.shape[:2] != (1, 1):
+        filter_gradient = filter_gradient_by_wide_conv
+    elif rows.stride == cols.stride == 1:
         filter_gradient = filter_gradient_by_shifts
+    else:
+        filter_gradient = filter_gradient_by_patches
     return input_gradient_by_phases(dy, w, rows, cols), filter_gradient(dy, x, rows, cols)
 
 
@@ -77,3 +72,23 @@ def filter_gradient_by_shifts(dy: Images, x: Images, rows: Slide, cols: Slide) -
     across = jnp.concatenate([lax.pad(dy, zero, (whole, whole, cols.untap(s), whole)) for s in range(cols.window)], -1)
     dw = down.reshape(-1, down.shape[-1]).T @ across.reshape(-1, across.shape[-1])
     return dw.reshape(rows.window, x.shape[-1], cols.window, -1).swapaxes(1, 2)
+
+
+def filter_gradient_by_wide_conv(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
+    """The textbook convolution, with the channels of `x` laid along its rows.
+
+    oneDNN keeps its registers full by working along an output row, and the textbook's row is only S long. This
+    one is S*C long, and the filter skips C places at a time to stay on one channel.
+    """
+    batch, height, width, channels = x.shape
+    wide = x.reshape(batch, -1).T.reshape(1, height, width * channels, batch)
+    left, right = cols.reached_padding
+    dw = lax.conv_general_dilated(
+        wide,
+        dy.transpose(1, 2, 0, 3),
+        window_strides=(1, 1),
+        padding=(rows.reached_padding, (left * channels, right * channels)),
+        rhs_dilation=(rows.stride, cols.stride * channels),
+        dimension_numbers=textbook.LAYOUT,
+    )
+    return dw.reshape(rows.window, cols.window, channels, -1)
