@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from resflax.errors import DivergedError, GradientMismatchError, UserError
     from resflax.gradients.check import check_gradient
 
+__version__ = "0.1.0"
 __all__ = [
     "DivergedError",
     "GradientMismatchError",

@@ -109,6 +109,7 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "seed": (0, whole(0)),
     "precision": ("auto", one_of("auto", "float32", "bfloat16")),
     "gradients": ("auto", one_of("auto", "manual", "autodiff")),
+    "profile": (False, FLAG),
     "data.source": ("sample", PATH),
     "data.manual_dir": (None, or_none(PATH)),
     "data.image_size": (None, or_none(COUNT)),
@@ -150,5 +151,5 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "checkpoint.every_seconds": (60.0, NON_NEGATIVE),
 }
 
-NOT_IDENTITY = ("name", "data.source", "data.manual_dir", "checkpoint.every_seconds")
+NOT_IDENTITY = ("name", "profile", "data.source", "data.manual_dir", "checkpoint.every_seconds")
 """Settings that leave a run's result alone. The data counts by its fingerprint, wherever it came from."""

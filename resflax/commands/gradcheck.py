@@ -38,7 +38,8 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
     network = build_network(config.model, classes, Ops(), jnp.float32)
     count_parameters(network, shape, classes)
     random, key = np.random.default_rng(config.seed), jax.random.key(config.seed)
-    images, labels = random.integers(256, size=(BATCH, *shape), dtype=np.uint8), random.integers(classes, size=BATCH)
+    images = jnp.asarray(random.integers(256, size=(BATCH, *shape), dtype=np.uint8))
+    labels = jnp.asarray(random.integers(classes, size=BATCH))
     device = hardware.detect()
     variables = jax.device_get(device.jit_one_off(lambda key: network.init(key, images, train=False))(key))
 
@@ -49,11 +50,10 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
     def objective(gradients: str) -> Callable[[Any], jax.Array]:
         ops = select_ops(gradients, device.fastest)
         network, loss = build_network(config.model, classes, ops, jnp.float64), build_loss(config.loss, ops)
-        return lambda p: training_loss(network, loss, {**variables, "params": p}, *batch, key)[0]
+        return lambda p: training_loss(network, loss, {**variables, "params": p}, images, labels, key)[0]
 
     params = jax.tree.map(perturbed, variables["params"])
     with jax.enable_x64(True):
-        batch = jnp.asarray(images), jnp.asarray(labels)
         expected, manual, auto = (
             by_name(jax.device_get(jax.jit(jax.grad(objective(gradients)))(params)))
             for gradients in ("autodiff", "manual", "auto")

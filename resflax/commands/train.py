@@ -24,6 +24,7 @@ from resflax.training.display import Display, say
 from resflax.training.loop import Loop
 from resflax.training.losses import build_loss
 from resflax.training.optimizers import build_optimizer
+from resflax.training.profile import write_profile
 from resflax.training.schedules import rate_factor
 from resflax.training.signals import stop_on_signal
 from resflax.training.steps import Recipe
@@ -64,7 +65,8 @@ def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractCont
     hardware.prepare_process()
     data = load_dataset(config.data, arrays)
     require_fit(config, data)
-    folder = RunFolder(workdir, describe_run(flatten(config), data.class_names, data.image_shape, data.fingerprint()))
+    settings = flatten(config) | ({} if arrays is None else {"data.source": None})
+    folder = RunFolder(workdir, describe_run(settings, data.class_names, data.image_shape, data.fingerprint()))
     if folder.finished:
         say(f"{folder.path} has already finished.")
         return folder
@@ -78,6 +80,9 @@ def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractCont
         trainer = Trainer(recipe, device, data, seed=config.seed, rate=rate, **config.train)
         with Checkpoints(folder.path) as checkpoints:
             loop = Loop(trainer, checkpoints, config.checkpoint.every_seconds, stop)
+            if config.profile:
+                write_profile(trainer, folder.path / "profile")
+                say(f"Wrote a profile to {folder.path / 'profile'}")
             with MetricsWriter(folder.path) as metrics, Display(trainer.total_steps) as display:
                 variables = loop.run(metrics, display)
             summary = loop.results(variables) | {

@@ -5,6 +5,7 @@ tensorflow-datasets is slow to import, so each function here imports it, and a c
 
 import contextlib
 import queue
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -44,6 +45,7 @@ def download(name: str, files: Files, manual_dir: Path) -> dict[str, Path]:
 def downloading(name: str, files: Files, manual_dir: Path) -> Iterator[None]:
     """Around a TFDS download: fail at once if there is no network, and tell of any failure in a line."""
     import requests
+    import tensorflow_datasets as tfds
     from tensorflow_datasets.core.download import download_manager, util
 
     missing = [url for url, info in files.items() if not (info.filename and (manual_dir / info.filename).exists())]
@@ -57,6 +59,7 @@ def downloading(name: str, files: Files, manual_dir: Path) -> Iterator[None]:
 
     if missing and missing[0].startswith("http") and (cause := unreachable(missing[0])):
         raise failure(cause)
+    tfds.display_progress_bar(enable=bool(missing) and sys.stderr.isatty())
     try:
         yield
     except download_manager.NonMatchingChecksumError as error:

@@ -45,9 +45,9 @@ def weights_sha256(variables: dict[str, Any]) -> str:
 class Checkpoints:
     """The two newest checkpoints of a run. They hold NumPy arrays, and so open on any device."""
 
-    def __init__(self, folder: epath.Path) -> None:
+    def __init__(self, folder: epath.PathLike) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager((folder / "checkpoints").resolve(), options=options)
+        self._manager = ocp.CheckpointManager(epath.Path(folder, "checkpoints").resolve(), options=options)
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +55,9 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         """Wait for the last save."""
         self._manager.close()
+
+    def wait(self) -> None:
+        self._manager.wait_until_finished()
 
     def latest_step(self) -> int | None:
         return self._manager.latest_step()
@@ -71,8 +74,12 @@ class Checkpoints:
         """Read the newest checkpoint into the structure of `template`, and put the state on the device."""
         progress = Progress(**self._read("progress", ocp.args.JsonRestore()))
         if progress.best_epoch:
-            progress.best = shaped_like(template.variables, self._read("best", ocp.args.StandardRestore()))
-        return jax.device_put(shaped_like(template, self._read("state", ocp.args.StandardRestore()))), progress
+            progress.best = shaped_like(template.variables, self.arrays("best"))
+        return jax.device_put(shaped_like(template, self.arrays("state"))), progress
+
+    def arrays(self, item: str) -> dict[str, np.ndarray]:
+        """The newest checkpoint's `state` or `best`, by name."""
+        return self._read(item, ocp.args.StandardRestore())
 
     def _read(self, item: str, how: Any) -> Any:
         return self._manager.restore(self.latest_step(), args=ocp.args.Composite(**{item: how}))[item]

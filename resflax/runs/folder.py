@@ -10,11 +10,12 @@ from typing import Any
 import filelock
 from etils import epath
 
+from resflax import __version__
 from resflax.errors import UserError
 from resflax.runs import identity
 
 FORMAT_VERSION = 1
-LIBRARIES = ("resflax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 LOCK = ".lock"
 
 
@@ -29,7 +30,7 @@ def describe_run(
         "image_shape": image_shape,
         "data_fingerprint": data_fingerprint,
         "code_fingerprints": identity.code_fingerprints(settings),
-        "versions": {name: metadata.version(name) for name in LIBRARIES},
+        "versions": {"resflax": __version__} | {name: metadata.version(name) for name in LIBRARIES},
     }
 
 

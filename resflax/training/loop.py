@@ -28,13 +28,13 @@ class Loop:
             self.state, self.progress = trainer.initial_state(), Progress()
         else:
             self.state, self.progress = checkpoints.restore(trainer.state_shapes())
+        trainer.compile(self.state)
         self.step = int(self.state.step)
         self.saved_at = time.monotonic()
 
     def run(self, metrics: MetricsWriter, display: Display) -> Variables:
         """Return the weights to report: the best on the validation split if there is one, and otherwise the last."""
         trainer, history = self.trainer, self.progress.history
-        trainer.compile(self.state)
         metrics.write(history)
         display.start(self.step, history)
         while len(history) < trainer.epochs:

@@ -58,7 +58,8 @@ def training_loss(
 def train_step(recipe: Recipe, state: TrainState, epoch: Epoch) -> TrainState:
     augment_key, dropout_key = jax.random.split(jax.random.fold_in(epoch.key, state.step))
     batch = epoch.batches[state.step % len(epoch.batches)]
-    images, labels = recipe.augment(augment_key, epoch.images[batch]), epoch.labels[batch]
+    with jax.named_scope("batch"):
+        images, labels = recipe.augment(augment_key, epoch.images[batch]), epoch.labels[batch]
 
     def objective(params: optax.Params) -> tuple[jax.Array, tuple[Features, Variables]]:
         variables = {**state.variables, "params": params}
@@ -66,9 +67,10 @@ def train_step(recipe: Recipe, state: TrainState, epoch: Epoch) -> TrainState:
 
     params = state.variables["params"]
     (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
-    rate = epoch.peak_rate * recipe.rate_factor(state.step, epoch.total_steps)
-    updates, optimizer = recipe.optimizer(rate).update(gradients, state.optimizer, params)
-    variables = {**statistics, "params": optax.apply_updates(params, updates)}
+    with jax.named_scope("optimizer"):
+        rate = epoch.peak_rate * recipe.rate_factor(state.step, epoch.total_steps)
+        updates, optimizer = recipe.optimizer(rate).update(gradients, state.optimizer, params)
+        variables = {**statistics, "params": optax.apply_updates(params, updates)}
     correct = jnp.sum(logits.argmax(axis=-1) == labels, dtype=jnp.int32)
     tally = Tally(state.tally.loss + loss * len(labels), state.tally.correct + correct)
     return TrainState(state.step + 1, variables, optimizer, tally)

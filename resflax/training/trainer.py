@@ -58,6 +58,10 @@ class Trainer:
         jitted = self._hardware.jit(functools.partial(step, self._recipe), donate_argnums=0)
         self._step = jitted.lower(state, self.epoch(0), *count).compile()
 
+    def program_text(self) -> str:
+        """The compiled step, in XLA's own notation."""
+        return self._step.as_text()
+
     def advance(self, state: TrainState, epoch: Epoch, count: int) -> TrainState:
         """Take `count` steps, at most `steps_per_call`, in one call. This uses up `state`."""
         return self._step(state, epoch) if self.steps_per_call == 1 else self._step(state, epoch, np.int32(count))

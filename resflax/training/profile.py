@@ -1,0 +1,57 @@
+"""A trace of a few training steps, with each kernel named after the layer that it belongs to."""
+
+import collections
+import gzip
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+from etils import epath
+
+from resflax.training.trainer import Trainer
+
+STEPS = 3
+
+
+def write_profile(trainer: Trainer, folder: epath.Path) -> None:
+    """Write `trace.json.gz` for Perfetto and `kernels.txt`. It trains a state of its own, so the run is untouched."""
+    trace, layers = record(trainer), layer_names(trainer.program_text())
+    microseconds: dict[str, float] = collections.defaultdict(float)
+    for event in trace["traceEvents"]:
+        instruction = event.get("args", {}).get("hlo_op", "").partition("__")[0]  # Less any library's suffix.
+        if instruction and not event["name"].startswith("end:"):
+            # Inside a CUDA graph, the kernel's own name is all that tells which instruction it came from.
+            layer = layers.get(instruction) or layers.get(re.sub(r"_(\d+)$", r".\1", event["name"]), "other")
+            event["name"] = f"{layer} [{event['name']}]"
+            microseconds[event["name"]] += event["dur"]
+    total = sum(microseconds.values())
+    rows = [
+        f"{time / STEPS / 1000:9.3f}  {time / total:6.1%}  {name}\n"
+        for name, time in sorted(microseconds.items(), key=lambda item: -item[1])
+    ]
+    folder.mkdir(exist_ok=True)
+    (folder / "kernels.txt").write_text("".join(["  ms/step   share  layer [kernel]\n", *rows]))
+    (folder / "trace.json.gz").write_bytes(gzip.compress(json.dumps(trace).encode()))
+
+
+def record(trainer: Trainer) -> dict[str, Any]:
+    epoch = trainer.epoch(0)
+    state = jax.block_until_ready(trainer.advance(trainer.initial_state(), epoch, 1))
+    with tempfile.TemporaryDirectory() as scratch:
+        with jax.profiler.trace(scratch, create_perfetto_trace=True):
+            for _ in range(STEPS):
+                state = jax.block_until_ready(trainer.advance(state, epoch, 1))
+        return json.loads(gzip.decompress(next(Path(scratch).rglob("perfetto_trace.json.gz")).read_bytes()))
+
+
+def layer_names(program: str) -> dict[str, str]:
+    """For each instruction of a compiled program, a name such as `backward body/stem_conv/transpose`."""
+    names = {}
+    for instruction, scope in re.findall(r'%(\S+) = .*op_name="([^"]*)"', program):
+        direction = "backward " if "transpose(" in scope else "forward " if "jvp(" in scope else ""
+        # Transformations appear in the scope with brackets, as in jit(train_step).
+        names[instruction] = direction + "/".join(part for part in scope.split("/") if "(" not in part)
+    return names
