@@ -1,0 +1,1 @@
+"""resflax beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,81 @@
+"""Measurements of whole commands, start-up included."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import CASES
+from benchmarks.race import ROOT, WorkerError, environment
+
+
+def python(cache: str, *arguments: str, status: int = 0) -> dict[str, Any]:
+    """Run Python, and return its seconds, its peak memory and its standard output."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=ROOT, env=environment(cache), stdout=out, stderr=log
+        )
+        _, code, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(code)
+        out.seek(0)
+        log.seek(0)
+        if process.returncode != status:
+            raise WorkerError(f"{' '.join(arguments)} failed:\n{out.read()[-3000:]}\n{log.read()[-3000:]}")
+        return {"seconds": seconds, "peak_bytes": 1024 * usage.ru_maxrss, "output": out.read()}
+
+
+def probe(cache: str, *arguments: str) -> Any:
+    return json.loads(python(cache, "-m", "benchmarks.probes", *arguments)["output"])
+
+
+def train(cache: str, config: str, *settings: str) -> dict[str, Any]:
+    """Train in a new folder, and return the summary with the whole process's seconds and memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = [f"--config={config}", f"--workdir={folder}", *(f"--config.{setting}" for setting in settings)]
+        process = python(cache, "-m", "resflax.main", *flags)
+        summary = json.loads(Path(folder, "summary.json").read_text())
+    kept = {key: summary[key] for key in ("test_accuracy", "train_seconds", "images_per_second")}
+    return kept | {"seconds": process["seconds"], "peak_bytes": process["peak_bytes"]}
+
+
+def cold_and_warm(config: str, *settings: str) -> dict[str, Any]:
+    """The warm run changes the seed, and counts the programs that this made it compile."""
+    with tempfile.TemporaryDirectory() as cache:
+        cold = train(cache, config, *settings)
+        programs = set(Path(cache).rglob("*-cache"))
+        warm = train(cache, config, *settings, "seed=1")
+        return {"cold": cold, "warm": warm, "recompiled": len(set(Path(cache).rglob("*-cache")) - programs)}
+
+
+def quick_answers(cache: str) -> dict[str, float]:
+    return {
+        "help": python(cache, "-m", "resflax.main", "--help")["seconds"],
+        "mistake": python(cache, "-m", "resflax.main", "--config.train.epoch=1", status=2)["seconds"],
+    }
+
+
+def growth(cache: str, batches: int) -> dict[str, Any]:
+    """One epoch of ResNet-20, warm, on some data and on ten times as much."""
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (batches, 10 * batches):
+            (x, y), (x_test, y_test) = CASES["resnet20"].data(size), CASES["resnet20"].data(max(size // 5, 1))
+            np.savez(f"{folder}/data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
+            for _ in ("to fill the cache", "to measure"):
+                results[str(len(y))] = train(cache, "resnet20", f"data.source={folder}/data.npz", "train.epochs=1")
+    return results
+
+
+def compile_times() -> dict[str, float]:
+    seconds = {}
+    for case in ("resnet20", "resnet110"):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds[case] = probe(cache, "compile_seconds", case)
+    return seconds

@@ -1,0 +1,59 @@
+"""resflax's own compiled steps, built from the shipped config as the `train` command builds them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+import resflax
+from benchmarks.cases import CLASSES, Case, Runner
+from benchmarks.peers import jax_peak_bytes
+from resflax import hardware
+from resflax.commands.train import build_recipe
+from resflax.config import checked, override
+from resflax.data.arrays import from_arrays
+from resflax.training.state import TrainState
+from resflax.training.trainer import Trainer
+
+
+def build(
+    case: Case, batches: int, settings: dict[str, str] | None = None, without: Sequence[str] = (), **tuning: Any
+) -> tuple[Trainer, TrainState]:
+    """`settings` override the config, `without` names tuned ops to leave out, and `tuning` overrides `Hardware`."""
+    config = resflax.get_config(case.config)
+    config.augment.crop, config.augment.flip = 0, False  # The peers have no augmentation either.
+    if case.blocks:
+        config.model.blocks, config.model.depth = case.blocks, None
+    for key, text in (settings or {}).items():
+        override(config, key, text)
+    config = checked(config)
+    hardware.prepare_process()
+    device = hardware.detect(config.precision)
+    fastest = {name: op for name, op in device.fastest.items() if name not in without}
+    device = dataclasses.replace(device, fastest=fastest, eval_batch_size=case.batch, **tuning)
+    data = from_arrays([case.data(batches)] * 2)
+    recipe = build_recipe(config, CLASSES, device)
+    trainer = Trainer(recipe, device, data, seed=0, rate=case.rate, epochs=1000, batch_size=case.batch)
+    state = trainer.initial_state()
+    trainer.compile(state)
+    return trainer, state
+
+
+def prepare(case: Case, batches: int, **options: Any) -> Runner:
+    trainer, state = build(case, batches, **options)
+
+    def train() -> None:
+        nonlocal state
+        epoch = trainer.epoch(int(state.step) // batches)
+        for done in range(0, batches, trainer.steps_per_call):
+            state = trainer.advance(state, epoch, min(trainer.steps_per_call, batches - done))
+            float(state.tally.loss)
+
+    return Runner(
+        train=train,
+        infer=lambda: trainer.score(state.variables, "test", exact=False),
+        parameters=sum(weight.size for weight in jax.tree.leaves(state.variables["params"])),
+        device_peak_bytes=jax_peak_bytes,
+        libraries=("flax",),
+    )

@@ -1,0 +1,110 @@
+"""The pieces of the benchmark, most important first. Each gives one entry of the results file."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from benchmarks import commands
+from benchmarks.cases import CASES
+from benchmarks.race import Contender, race, whole_process
+
+OURS = "resflax"
+GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
+GPU_TESTS = ["tests/ops/fast", "tests/training", "tests/commands/test_train.py"]
+
+
+def compiler(**options: Any) -> dict[str, Any]:
+    return {"compiler_options": options}
+
+
+ANY_DEVICE_OPTIONS: dict[str, dict[str, Any]] = {
+    "gradients=manual": {"settings": {"gradients": "manual"}},
+    "gradients=autodiff": {"settings": {"gradients": "autodiff"}},
+    "precision=float32": {"settings": {"precision": "float32"}},
+}
+CPU_OPTIONS: dict[str, dict[str, Any]] = {
+    "without the tuned convolution": {"without": ["conv"]},
+    "without the tuned normalisation": {"without": ["batch_norm", "moments"]},
+    "without the tuned ReLU": {"without": ["relu"]},
+    "without the compiler options": compiler(),
+}
+GPU_OPTIONS: dict[str, dict[str, Any]] = {
+    "CUDA graphs with convolutions": compiler(xla_gpu_enable_command_buffer=GRAPHS),
+    "CUDA graphs with convolutions and loops": compiler(xla_gpu_enable_command_buffer=f"{GRAPHS},WHILE"),
+    "one step a call": {"steps_per_call": 1},
+    "without the tuned normalisation": {"without": ["batch_norm", "moments"]},
+    "less autotuning": compiler(xla_gpu_autotune_level=2),
+    "deterministic kernels": compiler(xla_gpu_deterministic_ops=True),
+}
+
+
+def peers(pythons: Mapping[str, str]) -> dict[str, Contender]:
+    torch, keras = (pythons.get(name) or sys.executable for name in ("torch", "keras"))
+    return {
+        OURS: Contender("ours"),
+        "PyTorch at its best": Contender("pytorch", {"best": True}, torch),
+        "PyTorch, mixed precision": Contender("pytorch", {"best": False}, torch),
+        "Keras": Contender("keras_fit", {}, keras),
+        "Flax loop": Contender("flax_loop"),
+    }
+
+
+def pieces(
+    machine: Mapping[str, Any], pythons: Mapping[str, str], cifar10: str, cache: str, rehearse: bool
+) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """To `rehearse` is to run a GPU's plan at a tiny size, on any machine."""
+    gpu, contenders = machine["gpu"] or rehearse, peers(pythons)
+    rounds = 1 if rehearse else 5
+    source = [f"data.source={cifar10}", *["data.train_size=128", "data.test_size=16", "train.epochs=1"] * rehearse]
+
+    def batches(case: str) -> int:
+        """Enough for a pass to take about a second at a quarter of the peak rate."""
+        fitting = machine["peak_flops"] / 4 / (CASES[case].train_flops() * CASES[case].batch)
+        return 1 if rehearse else min(max(round(fitting), 1), 200 if gpu else 40)
+
+    def speed(case: str) -> tuple[str, Callable[[], Any]]:
+        return f"speed/{case}", partial(race, contenders, case, batches(case), rounds, cache)
+
+    def options(case: str) -> Iterator[tuple[str, Callable[[], Any]]]:
+        every = list(((GPU_OPTIONS if gpu else CPU_OPTIONS) | ANY_DEVICE_OPTIONS).items())
+        for part, start in enumerate(range(0, len(every), 4), 1):
+            rivals = {name: Contender("ours", change) for name, change in [(OURS, {}), *every[start : start + 4]]}
+            yield f"options/{case}/{part}", partial(race, rivals, case, batches(case), rounds, cache)
+
+    first, second, *others = CASES
+    if gpu:
+        yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
+    yield speed(first)
+    yield speed(second)
+    if gpu:
+        yield "accuracy/plainnet30", partial(commands.train, cache, "plainnet30", *source)
+        yield "accuracy/resnet20", partial(commands.train, cache, "resnet20", *source)
+        tests = GPU_TESTS[:1] if rehearse else GPU_TESTS
+        yield "tests", lambda: commands.python(cache, "-m", "pytest", "-q", *tests)["output"].splitlines()[-1]
+    yield "profile/resnet30", partial(commands.probe, cache, "profile", first)
+    yield from options(first if gpu else second)
+    # One step of ResNet-30 at batch 1,024 takes a CPU many seconds, and five peers at once more memory than it has.
+    yield from (speed(case) for case in others if machine["gpu"] or case != "resnet30 at batch 1024")
+    yield "profile/resnet20", partial(commands.probe, cache, "profile", second)
+    for name, contender in contenders.items():
+        yield f"start/{name}", partial(whole_process, contender, second, batches(second))
+    yield "run/quickstart", partial(commands.cold_and_warm, "quickstart")
+    yield "run/mnist_cnn", partial(commands.cold_and_warm, "mnist_cnn")
+    if not gpu:
+        yield "numpy", lambda: commands.python(cache, "-m", "benchmarks.peers.numpy_tutorial")["seconds"]
+    yield "answers", partial(commands.quick_answers, cache)
+    yield "compile", commands.compile_times
+    yield "bookkeeping", partial(commands.probe, cache, "bookkeeping", first, str(batches(first)))
+    yield "growth", partial(commands.growth, cache, 1 if rehearse else 39)
+    short = (
+        source
+        if rehearse
+        else [*source, "train.epochs=30"]
+        if gpu
+        else [*source, "data.train_size=10000", "train.epochs=6"]
+    )
+    for seed in range(1 if rehearse else 3):
+        for precision in ("bfloat16", "float32"):
+            settings = [*short, f"seed={seed}", f"precision={precision}"]
+            yield f"precision/{precision}/{seed}", partial(commands.train, cache, "resnet20", *settings)

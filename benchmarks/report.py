@@ -1,0 +1,152 @@
+"""Turns results files into the tables of docs/performance.md, and its chart."""
+
+import collections
+import re
+import statistics
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.cases import CASES
+from benchmarks.plan import OURS
+
+START, END = "<!-- Written by `python -m benchmarks`. -->", "<!-- End of what it writes. -->"
+Results = dict[str, Any]
+
+
+def group(results: Results, kind: str) -> Results:
+    return {name.partition("/")[2]: value for name, value in results.items() if name.startswith(f"{kind}/")}
+
+
+def table(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
+    if not (rows := list(rows)):
+        return ""
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return f"{title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def title(machine: Results) -> str:
+    return f"{machine['device']}, Python {machine['python'].rpartition('.')[0]}, JAX {machine['jax']}"
+
+
+def speed_tables(results: Results) -> Iterator[str]:
+    races = group(results, "speed")
+    entries = [(name, entry) for race in races.values() for name, entry in race.items()]
+    names = list(dict.fromkeys(name for name, entry in entries if "train" in entry))
+    versions = sorted({f"{library} {v}" for _, entry in entries for library, v in entry.get("versions", {}).items()})
+    skipped = sorted({f"{name} ({entry['skipped']})" for name, entry in entries if "skipped" in entry})
+    yield f"Libraries: {', '.join(versions)}." * bool(versions) + f" Skipped: {'; '.join(skipped)}." * bool(skipped)
+
+    def cell(race: Results, name: str, task: str) -> str:
+        if task not in race[name]:
+            return "-"
+        if task == "peak_bytes":
+            return f"{race[name][task] / 2**20:,.0f}"
+        lead = f" ({race[OURS][task] / race[name][task]:.2f}x)" if name != OURS and task in race[OURS] else ""
+        return f"{race[name][task]:,.0f}{lead}"
+
+    def rows(task: str) -> list[list[str]]:
+        return [[case, *(cell(race, name, task) for name in names)] for case, race in races.items()]
+
+    peak = results["machine"]["peak_flops"]
+    shares = [f"{race[OURS].get('train', 0) * CASES[case].train_flops() / peak:.0%}" for case, race in races.items()]
+    with_shares = [[*row, share] for row, share in zip(rows("train"), shares, strict=True)]
+    yield table("**Training, images/s** (resflax's lead in brackets)", ["", *names, "Share of peak"], with_shares)
+    yield table("**Inference, images/s**", ["", *names], rows("infer"))
+    yield table("**Peak memory, MiB**", ["", *names], rows("peak_bytes"))
+
+
+def option_rows(results: Results) -> Iterator[list[str]]:
+    for piece, race in group(results, "options").items():
+        for name, entry in race.items():
+            if name != OURS:
+                speed = f"{entry['train'] / race[OURS]['train']:.2f}x" if "train" in entry else "failed"
+                yield [f"{piece.partition('/')[0]}, {name}", speed]
+
+
+def profile_rows(results: Results) -> Iterator[list[str]]:
+    kinds = {"convolution|cudnn|xmma|cutlass|dot_general": "products", "optimizer": "optimiser", "reduce": "sums"}
+    kinds |= {"transpose|copy": "transposes", "": "other"}
+    for case, lines in group(results, "profile").items():
+        shares: dict[str, float] = collections.defaultdict(float)
+        for line in lines:
+            shares[next(kind for pattern, kind in kinds.items() if re.search(pattern, line))] += float(line.split()[0])
+        yield [case, *(f"{shares[kind] / sum(shares.values()):.0%}" for kind in kinds.values())]
+
+
+def process_rows(results: Results) -> Iterator[list[str]]:
+    for config, runs in group(results, "run").items():
+        yield [f"`resflax --config={config}`", *(f"{runs[start]['seconds']:.1f}" for start in ("cold", "warm"))]
+    if "numpy" in results:
+        yield ["`mnist_cnn` as the NumPy original runs it", "-", f"{results['numpy']:.1f}"]
+    for name, seconds in group(results, "start").items():
+        if "cold" in seconds:
+            yield [f"Start, train and score one pass of resnet20: {name}", *(f"{s:.1f}" for s in seconds.values())]
+
+
+def other_rows(results: Results) -> Iterator[list[str]]:
+    if answers := results.get("answers"):
+        yield ["`--help`; a misspelt setting", f"{answers['help']:.2f} s; {answers['mistake']:.2f} s"]
+    if seconds := results.get("compile"):
+        yield ["Compiling ResNet-20; ResNet-110", f"{seconds['resnet20']:.1f} s; {seconds['resnet110']:.1f} s"]
+    if runs := group(results, "run"):
+        yield ["Programs compiled after a change of seed", str(sum(run["recompiled"] for run in runs.values()))]
+    if spent := results.get("bookkeeping"):
+        yield ["Logging, metrics and checkpoints, as a share of a ResNet-30 run", f"{spent['share']:.1%}"]
+    for images, run in results.get("growth", {}).items():
+        figures = f"{run['seconds']:.1f} s, {run['peak_bytes'] / 2**20:,.0f} MiB"
+        yield [f"One epoch of ResNet-20 on {int(images):,} images, whole process", figures]
+    for precision in ("bfloat16", "float32"):
+        if scores := [100 * run["test_accuracy"] for run in group(results, f"precision/{precision}").values()]:
+            each = ", ".join(f"{score:.1f}" for score in scores)
+            yield [f"Short ResNet-20 runs on CIFAR-10 in {precision}", f"{statistics.mean(scores):.1f}% ({each})"]
+    accuracies = {config: runs["cold"] for config, runs in group(results, "run").items() if config == "resnet30"}
+    for config, run in (accuracies | group(results, "accuracy")).items():
+        yield [
+            f"`{config}` in full: test accuracy; training",
+            f"{run['test_accuracy']:.2%}; {run['train_seconds']:.0f} s",
+        ]
+    if "tests" in results:
+        yield ["Tests on this device", results["tests"]]
+
+
+def section(results: Results) -> str:
+    machine = results["machine"]
+    kernels = ["", "Convolutions and products", "Optimiser", "Sums", "Transposes", "Other"]
+    parts = [
+        f"### {title(machine)}",
+        f"A large matrix product peaks at {machine['peak_flops'] / 1e9:,.0f} GFLOP/s in {machine['precision']}.",
+        *speed_tables(results),
+        table("**Whole process, seconds**", ["", "Cold", "Warm"], process_rows(results)),
+        table("**Each option's training speed, against the default**", ["", "Speed"], option_rows(results)),
+        table("**Where a step's time goes**", kernels, profile_rows(results)),
+        table("**Other measurements**", ["", "Result"], other_rows(results)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def write_docs(machines: list[Results], docs: Path) -> None:
+    """Machines with the most results come first."""
+    machines = sorted(machines, key=len, reverse=True)
+    sections = [section(results) for results in machines]
+    if not any(results["machine"]["gpu"] for results in machines):
+        sections.append("### GPU\n\nEvery GPU figure is not yet measured.")
+    page = (docs / "performance.md").read_text()
+    generated = "\n\n".join([START, *sections, END])
+    (docs / "performance.md").write_text(page.partition(START)[0] + generated + page.partition(END)[2])
+    draw_chart([results for results in machines if "speed/resnet20" in results][:1], docs / "performance.png")
+
+
+def draw_chart(machines: list[Results], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    for results in machines:
+        figure = Figure(figsize=(9, 2.6), layout="constrained")
+        figure.suptitle(f"Training images per second at batch 128: {title(results['machine'])}", fontsize=11)
+        for axes, case in zip(figure.subplots(1, 2, sharey=True), ("resnet30", "resnet20"), strict=True):
+            rates = {name: entry["train"] for name, entry in results[f"speed/{case}"].items() if "train" in entry}
+            colours = ["#0072B2" if name == OURS else "#B0B0B0" for name in rates]
+            axes.bar_label(axes.barh(list(rates), list(rates.values()), color=colours), fmt="{:,.0f}", padding=3)
+            axes.set(title=case, xticks=[], ylim=(len(rates) - 0.5, -0.5), xlim=(0, 1.15 * max(rates.values())))
+            axes.spines[["top", "right", "bottom"]].set_visible(False)
+        figure.savefig(path, dpi=110, metadata={"Software": None})
