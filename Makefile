@@ -1,0 +1,41 @@
+# `make train` and `make test` create the environment on first use.
+PYTHON ?= python3
+VENV ?= .venv
+# Set these to add extras, or to pass flags: make train ARGS=--config=resnet30
+EXTRAS ?=
+ARGS ?=
+
+CUDA := $(if $(wildcard /dev/nvidia[0-9]*),cuda)
+UV := $(VENV)/bin/uv
+STAMP = $(VENV)/.installed-$(subst $() ,-,$(strip base $(CUDA) $(EXTRAS) $(1)))
+INSTALL = $(UV) pip install --quiet --python $(VENV) --compile-bytecode --constraint requirements.lock \
+	--editable . --requirements pyproject.toml $(addprefix --extra=,$(CUDA) $(EXTRAS) $(1))
+
+.PHONY: train test lint lock
+
+train: $(call STAMP)
+	@$(VENV)/bin/python -m resflax.main $(ARGS)
+
+test: $(call STAMP,dev)
+	$(VENV)/bin/python -m pytest --numprocesses=2 $(ARGS)
+
+lint: $(call STAMP,dev)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+
+$(call STAMP): pyproject.toml requirements.lock | $(UV)
+	$(call INSTALL)
+	@touch $@
+
+$(call STAMP,dev): pyproject.toml requirements.lock | $(UV)
+	$(call INSTALL,dev)
+	@touch $@

@@ -1,0 +1,28 @@
+import os
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+from resflax import hardware
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")  # For a GPU, where float32 is otherwise rounded.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Use a cache of our own, and send any request that is not for loopback to a closed port on loopback."""
+    os.environ["RESFLAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
+    hardware.prepare_process()
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield

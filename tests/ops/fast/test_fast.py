@@ -1,0 +1,79 @@
+"""Each tuned op against `jax.grad` of the textbook forward."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from resflax import hardware
+from resflax.ops import activations, norm
+from resflax.ops.conv import conv
+from resflax.ops.fast import activations as fast_activations
+from resflax.ops.fast import conv as fast_conv
+from resflax.ops.fast import norm as fast_norm
+from tests.helpers import assert_backward, assert_close, normal, sliding
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("onednn", [True, False])
+@settings(max_examples=25)
+@given(sliding(), st.integers(1, 3), st.booleans())
+def test_conv_backward(onednn, case, filters, unit_stride):
+    x, window, stride, padding = case
+    backward = functools.partial(fast_conv.conv_backward, onednn=onednn)
+    w = normal(*window, x.shape[-1], filters)
+    assert_backward(conv, backward, x, w, stride=1 if unit_stride else stride, padding=padding)
+
+
+def assert_kernels_agree(x, w, stride, padding):
+    """float64 never reaches oneDNN, so run this machine's real kernels too, in its real precision."""
+    device = hardware.detect()
+
+    def both_ways(op, dtype, x, w, dy):
+        y, pullback = jax.vjp(functools.partial(op, stride=stride, padding=padding), x.astype(dtype), w.astype(dtype))
+        return y, *pullback(dy.astype(dtype))
+
+    dy = normal(*jax.eval_shape(functools.partial(conv, stride=stride, padding=padding), x, w).shape, seed=1)
+    found = device.jit(functools.partial(both_ways, device.fastest.get("conv", conv), device.dtype))(x, w, dy)
+    for a, b in zip(found, jax.jit(functools.partial(both_ways, conv, jnp.float32))(x, w, dy), strict=True):
+        assert np.abs(np.asarray(a, np.float32) - b).max() <= 0.02 * np.abs(b).max()
+
+
+@settings(max_examples=25)
+@given(sliding(), st.sampled_from([1, 3, 16, 33]), st.sampled_from([2, 16]))
+def test_conv_kernels_of_this_machine(case, channels, filters):
+    x, window, stride, padding = case
+    assert_kernels_agree(normal(*x.shape[:3], channels), normal(*window, channels, filters), stride, padding)
+
+
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride", "padding"),
+    [(32, 3, 1, "same"), (32, 3, 2, "same"), (32, 1, 2, "same"), (28, 3, 2, "valid"), (7, 5, 3, 1)],
+)
+def test_conv_kernels_at_training_size(side, kernel, stride, padding):
+    """Sums of 100,000 terms would drift far if a kernel added them up in bfloat16."""
+    assert_kernels_agree(normal(128, side, side, 16) + 1, normal(kernel, kernel, 16, 32), stride, padding)
+
+
+@pytest.mark.usefixtures("float64")
+@given(st.lists(st.integers(2, 5), min_size=2, max_size=4), st.sampled_from([0, 10]))
+def test_batch_norm(shape, offset):
+    inputs = normal(*shape) + offset, normal(shape[-1], seed=1), normal(shape[-1], seed=2)
+    assert_close(jax.jit(fast_norm.moments)(inputs[0]), jax.jit(norm.moments)(inputs[0]))
+    assert_close(jax.jit(fast_norm.batch_norm)(*inputs), jax.jit(norm.batch_norm)(*inputs))
+    assert_backward(norm.batch_norm, fast_norm.batch_norm_backward, *inputs)
+
+
+def test_batch_norm_of_a_constant_channel_is_finite():
+    x = jnp.broadcast_to(jnp.linspace(100, 255, 64), (999, 64))
+    assert jnp.isfinite(fast_norm.batch_norm(x, jnp.ones(64), jnp.zeros(64))).all()
+
+
+@pytest.mark.usefixtures("float64")
+@given(st.integers(1, 40))
+def test_relu_backward(size):
+    assert_backward(activations.relu, fast_activations.relu_backward, normal(size).round())

@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from resflax.config import parse, shipped_configs
+from resflax.settings import SETTINGS
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_every_setting_is_documented_with_its_default():
+    page = (ROOT / "docs/configs.md").read_text().partition("## Settings")[2]
+    documented = {key: parse(text) for key, text in re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE)}
+    assert documented == {key: default for key, (default, _) in SETTINGS.items()}
+
+
+def test_every_config_is_documented():
+    page = (ROOT / "docs/configs.md").read_text()
+    assert [name for name in shipped_configs() if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
