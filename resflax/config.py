@@ -7,7 +7,7 @@ import functools
 import os
 import runpy
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def get_config(name: str | os.PathLike[str] = "quickstart") -> ConfigDict:
     path = Path(name).expanduser()
     if path.is_file():
         allow_imports_from(path.parent)
-    elif path.stem in shipped_configs() and path.parent in (Path(), Path("configs")):
+    elif path.stem in shipped_configs() and str(path) in (path.stem, f"configs/{path.stem}.py"):
         path = SHIPPED / f"{path.stem}.py"
     else:
         raise UserError(f"There is no config {name}. Give a file's path, or one of {', '.join(shipped_configs())}.")
@@ -120,29 +120,42 @@ def checked(config: ConfigDict) -> ConfigDict:
         if not kind.accepts(value):
             raise UserError(f"{key} is {value!r}, but must be {kind.description}.")
         flat[key] = kind.canonical(value)
-    refuse_unread(flat)
     config = nest(flat)
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
+        pads = config.model.block == "residual" and config.model.shortcuts and not config.model.projection
+        if pads and sorted(config.model.widths) != list(config.model.widths):
+            raise UserError("model.widths narrows, which a padded shortcut cannot do. Set model.projection=True.")
     return config
 
 
-def refuse_unread(flat: dict[str, Any]) -> None:
-    """Refuse a change to a setting that would have no effect, since its owner would believe that it had."""
-    model, own = flat["model.name"], settings.is_import_path
+def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    """Apply the command line's overrides and check the result. An override that would have no effect is refused."""
+    for key, text in overrides.items():
+        override(config, key, text)
+    config = checked(config)
+    for setting, reader in unread(config).items():
+        if any(key == setting or key.startswith(f"{setting}.") for key in overrides):
+            raise UserError(f"{setting} only applies to {reader}, so it would have no effect. Leave it out.")
+    return config
+
+
+def unread(config: ConfigDict) -> dict[str, str]:
+    """The settings that differ from their defaults to no effect, each with what it would apply to."""
+    flat, own = flatten(config), settings.is_import_path
+    model, block, schedule = config.model.name, config.model.block, config.schedule.name
     readers = [
-        (settings.RESNET, model != "cnn", "model.name=resnet"),
-        (settings.CNN, model != "resnet", "model.name=cnn"),
-        (["model.options"], own(model) or own(flat["model.block"]), "a model or block of your own"),
-        (["loss.options"], own(flat["loss.name"]), "a loss of your own"),
-        (["optimizer.momentum"], flat["optimizer.name"] == "sgd", "optimizer.name=sgd"),
-        (["schedule.milestones", "schedule.factor"], flat["schedule.name"] == "step", "schedule.name=step"),
-        (["schedule.peak"], flat["schedule.name"] == "one_cycle", "schedule.name=one_cycle"),
+        (settings.RESNET, model == "resnet", "model.name=resnet"),
+        (["model.pool_window", "model.pool_stride"], config.model.pool is not None, "a model.pool"),
+        (settings.CNN, model == "cnn", "model.name=cnn"),
+        (["model.widths", "model.dropout"], not own(model), "the built-in models"),
+        (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
+        (["loss.options"], own(config.loss.name), "a loss of your own"),
+        (["optimizer.momentum"], config.optimizer.name in ("sgd", "optax.sgd", "optax:sgd"), "optimizer.name=sgd"),
+        (["schedule.milestones", "schedule.factor"], schedule == "step", "schedule.name=step"),
+        (["schedule.peak"], schedule == "one_cycle", "schedule.name=one_cycle"),
     ]
-    for keys, read, reader in readers:
-        for key in keys:
-            if not read and flat[key] != (default := SETTINGS[key][0]):
-                raise UserError(f"{key} only applies to {reader}. Leave it at its default, {default!r}.")
+    return {key: reader for keys, read, reader in readers for key in keys if not read and flat[key] != SETTINGS[key][0]}
 
 
 def blocks_per_stage(model: ConfigDict) -> tuple[int, ...]:

@@ -14,6 +14,9 @@ from typing import Any
 
 from resflax.errors import UserError, first_line
 
+_first_seen: dict[str, str] = {}
+"""Each module's source as this process first found it. A notebook keeps running that, whatever the file now says."""
+
 
 def resolve(path: str) -> Callable[..., Any]:
     """Import `module:name` or `module.name`."""
@@ -65,6 +68,9 @@ def code_fingerprint(path: str) -> str:
         if spec and spec.origin and spec.origin.endswith(".py"):
             sources[name] = importlib.util.decode_source(Path(spec.origin).read_bytes())
             pending += imported_by(sources[name], spec.parent or "")
+    for name, source in sources.items():
+        if _first_seen.setdefault(name, source) != source:
+            raise UserError(f"{name} has been edited since it was imported. Restart Python to train the new code.")
     return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
 
 

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 from typing import NoReturn
 
-from resflax.config import allow_imports_from, checked, get_config, override, shipped_configs
+from resflax.config import allow_imports_from, get_config, overridden, shipped_configs
 from resflax.errors import DivergedError, GradientMismatchError, StoppedError, UserError
 from resflax.settings import SETTINGS
 
@@ -21,8 +21,8 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See `resflax --help`.")
 
 
-def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[tuple[str, str]]]:
-    """Return the flags, and the config overrides as pairs of key and text."""
+def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
+    """Return the flags, and the config overrides as text by key."""
     lists = {"shipped configs": shipped_configs(), "settings (KEY)": list(SETTINGS)}
     wrap = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="  ").fill
     parser = Parser(
@@ -39,16 +39,13 @@ def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[tuple[str, st
     for flag in dict.fromkeys(word.partition("=")[0] for word in argv if word.startswith("--config.")):
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
     flags = parser.parse_args(argv)
-    return flags, [(key.removeprefix("--config."), text) for key, text in vars(flags).items() if key.startswith("--")]
+    return flags, {key.removeprefix("--config."): text for key, text in vars(flags).items() if key.startswith("--")}
 
 
 def run(argv: list[str]) -> None:
     flags, overrides = parse_flags(argv)
     allow_imports_from(Path.cwd())  # As `python -m` does, so that the console script is the same program.
-    config = get_config(flags.config)
-    for key, text in overrides:
-        override(config, key, text)
-    config = checked(config)
+    config = overridden(get_config(flags.config), overrides)
     if flags.command == "gradcheck":
         from resflax.commands import gradcheck
 

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import resflax
-from resflax.config import override
+from resflax.config import overridden
 from resflax.ops.arrays import is_float
 from resflax.ops.rules import Op
 
@@ -81,9 +81,7 @@ def stripes(train=96, test=37):
 def configured(name, *overrides):
     """A shipped config, or the defaults if `name` is None, with overrides written as on the command line."""
     config = resflax.get_config(name) if name else resflax.default_config()
-    for text in overrides:
-        override(config, *text.split("=", 1))
-    return config
+    return overridden(config, dict(text.split("=", 1) for text in overrides))
 
 
 TINY = ("model.widths=4,8", "model.depth=6", "train.batch_size=16", "train.epochs=3", "precision=float32")

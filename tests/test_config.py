@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import resflax
-from resflax.config import checked, flatten, shipped_configs
+from resflax.config import checked, flatten, shipped_configs, unread
 from tests.helpers import configured
 
 
@@ -24,7 +24,7 @@ from tests.helpers import configured
     ],
 )
 def test_overrides(key, text, value):
-    found = flatten(checked(configured("resnet20", f"{key}={text}")))[key]
+    found = flatten(configured("resnet20", f"{key}={text}"))[key]
     assert (found, type(found)) == (value, type(value))
 
 
@@ -45,6 +45,7 @@ def test_overrides(key, text, value):
         ("model.widths=()", "a tuple of 1 or more"),
         ("model.depth=21", r"6n\+2 layers: 8, 14, 20, 26"),
         ("model.blocks=1,1,1", "exactly one of model.depth and model.blocks"),
+        ("model.widths=32,16,8", "Set model.projection=True"),
         ("model.pool=avg", "model.pool only applies to model.name=cnn"),
         ("model.options.width=3", "only applies to a model or block of your own"),
         ("schedule.peak=0.5", "only applies to schedule.name=one_cycle"),
@@ -52,7 +53,7 @@ def test_overrides(key, text, value):
 )
 def test_mistakes_are_named(setting, message):
     with pytest.raises(resflax.UserError, match=message):
-        checked(configured("resnet20", setting))
+        configured("resnet20", setting)
 
 
 def test_configs_are_independent_and_take_numpy_numbers():
@@ -67,8 +68,14 @@ def test_shipped_configs_are_found_from_any_folder(tmp_path, monkeypatch):
     assert len(shipped_configs()) >= 9
     for name in shipped_configs():
         assert checked(resflax.get_config(name)) == checked(resflax.get_config(f"configs/{name}.py"))
-    with pytest.raises(resflax.UserError, match=r"no config mine/resnet20\.py"):
-        resflax.get_config("mine/resnet20.py")
+    for missing in ("mine/resnet20.py", "resnet20.py", "configs/resnet20.old"):
+        with pytest.raises(resflax.UserError, match=f"no config {missing}"):
+            resflax.get_config(missing)
+
+
+def test_settings_left_over_from_the_base_config_are_listed_and_not_refused():
+    assert unread(configured("quickstart", "model.name=cnn")).keys() == {"model.depth", "model.stem_stride"}
+    assert [name for name in shipped_configs() if unread(configured(name))] == []
 
 
 @pytest.mark.parametrize(

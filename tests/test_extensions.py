@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from resflax import UserError, extensions
 from resflax.extensions import code_fingerprint
 
 
@@ -17,6 +18,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "mine").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    monkeypatch.setattr(extensions, "_first_seen", {})
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path
     for name in ("mine", "mine.blocks", "sizes"):
@@ -25,8 +27,12 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", ["mine:block", "mine.blocks.block"])
 @pytest.mark.parametrize("edited", ["mine/blocks.py", "mine/late.py", "sizes.py", "mine/unused.py"])
-def test_the_fingerprint_covers_what_the_code_imports(project, path, edited):
+def test_the_fingerprint_covers_what_the_code_imports(project, path, edited, monkeypatch):
     before = code_fingerprint(path)
     with (project / edited).open("a") as file:
         file.write("\nCHANGED = True")
+    if edited != "mine/unused.py":
+        with pytest.raises(UserError, match="edited since it was imported"):
+            code_fingerprint(path)
+    monkeypatch.setattr(extensions, "_first_seen", {})  # As in a new process.
     assert (code_fingerprint(path) == before) == (edited == "mine/unused.py")

@@ -11,7 +11,7 @@ from benchmarks.cases import CLASSES, Case, Runner
 from benchmarks.peers import jax_peak_bytes
 from resflax import hardware
 from resflax.commands.train import build_recipe
-from resflax.config import checked, override
+from resflax.config import overridden
 from resflax.data.arrays import from_arrays
 from resflax.training.state import TrainState
 from resflax.training.trainer import Trainer
@@ -25,9 +25,7 @@ def build(
     config.augment.crop, config.augment.flip = 0, False  # The peers have no augmentation either.
     if case.blocks:
         config.model.blocks, config.model.depth = case.blocks, None
-    for key, text in (settings or {}).items():
-        override(config, key, text)
-    config = checked(config)
+    config = overridden(config, settings or {})
     hardware.prepare_process()
     device = hardware.detect(config.precision)
     fastest = {name: op for name, op in device.fastest.items() if name not in without}
@@ -36,7 +34,7 @@ def build(
     recipe = build_recipe(config, CLASSES, device)
     trainer = Trainer(recipe, device, data, seed=0, rate=case.rate, epochs=1000, batch_size=case.batch)
     state = trainer.initial_state()
-    trainer.compile(state)
+    trainer.compile()
     return trainer, state
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from resflax import hardware
-from resflax.config import checked, flatten
+from resflax.config import checked, flatten, unread
 from resflax.data.augment import augment
 from resflax.data.dataset import Dataset
 from resflax.data.sources import load_dataset
@@ -74,10 +74,9 @@ def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractCont
     device = hardware.detect(config.precision)
     recipe = build_recipe(config, len(data.class_names), device)
     parameters = count_parameters(recipe.network, data.image_shape, len(data.class_names))
+    trainer = Trainer(recipe, device, data, seed=config.seed, rate=config.optimizer.learning_rate, **config.train)
     with folder.claim(), stopper as stop:
         announce(config, device, data, parameters, folder)
-        rate = config.optimizer.learning_rate
-        trainer = Trainer(recipe, device, data, seed=config.seed, rate=rate, **config.train)
         with Checkpoints(folder.path) as checkpoints:
             loop = Loop(trainer, checkpoints, config.checkpoint.every_seconds, stop)
             if config.profile:
@@ -127,4 +126,6 @@ def announce(config: ConfigDict, device: hardware.Hardware, data: Dataset, param
     )
     if warning := hardware.unused_gpu_warning():
         say(warning)
+    if ignored := unread(config):
+        say(f"These settings have no effect on this run: {', '.join(ignored)}.")
     say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder.path}")

@@ -7,7 +7,7 @@ from resflax.errors import UserError
 
 MAX_COLOURS = 4
 MIN_LEVELS = 32
-"""Floats that would use fewer of the 256 levels than this are probably on some other scale."""
+"""Floats of which a typical image would use fewer of the 256 levels than this are probably on some other scale."""
 
 
 def as_images(x: np.ndarray, name: str) -> np.ndarray:
@@ -17,7 +17,7 @@ def as_images(x: np.ndarray, name: str) -> np.ndarray:
 
 
 def channels_last(x: np.ndarray, name: str) -> np.ndarray:
-    if x.ndim == 3:
+    if x.ndim == 3 and min(x.shape[1:]) > 1:
         return x[..., None]
     if x.ndim != 4:
         raise UserError(f"{name} has shape {x.shape}. Reshape it to (images, height, width, channels).")
@@ -63,8 +63,9 @@ def floats_as_bytes(x: np.ndarray, low: float, high: float) -> np.ndarray | None
         pixels[start : start + 1024] = nearest = np.rint(levels)
         rounding = max(rounding, float(np.abs(levels - nearest).max()))
     # Values that land on whole levels were bytes once. Others, as after resizing, must fill enough of the range.
-    were_bytes = rounding < 0.1
-    return pixels if were_bytes or (low >= 0 and high * scale >= MIN_LEVELS) else None
+    were_bytes = rounding < 0.1 and (low == high or pixels.min() < pixels.max())
+    fills_range = low >= 0 and np.median(pixels.max(axis=(1, 2, 3))) >= MIN_LEVELS
+    return pixels if were_bytes or fills_range else None
 
 
 def resize(image: np.ndarray, size: int) -> np.ndarray:

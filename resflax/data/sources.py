@@ -1,6 +1,7 @@
 """Turns a config's `data` section into a data set."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,22 @@ def load_named(name: str, manual_dir: str | None, image_size: int | None) -> Dat
         manual = Path(manual_dir).expanduser() if manual_dir else cache_dir() / "manual" / stem
         if manual_dir and not manual.is_dir():
             raise UserError(f"data.manual_dir: {manual_dir} is not a folder. Give the folder that holds the downloads.")
-        with filelock.FileLock(cached.with_suffix(".lock")):
-            if not cached.exists():  # Another job may have made it while this one waited.
-                arrays = fetch_standard(name, manual) if name in STANDARD else fetch_tfds(name, manual, image_size)
-                partial = cached.with_suffix(".partial.npz")
-                np.savez(partial, allow_pickle=False, **arrays)
-                partial.replace(cached)
+        fill_cache(
+            cached, lambda: fetch_standard(name, manual) if name in STANDARD else fetch_tfds(name, manual, image_size)
+        )
     try:
         return read_npz(cached)
     except UserError as error:
         raise UserError(f"The cached copy of {name} is unusable ({error.__cause__}). Delete {cached}.") from error
+
+
+def fill_cache(path: Path, fetch: Callable[[], dict[str, np.ndarray]]) -> None:
+    """The file appears whole or not at all."""
+    try:
+        with filelock.FileLock(path.with_suffix(".lock")):
+            if not path.exists():  # Another job may have made it while this one waited.
+                partial = path.with_suffix(".partial.npz")
+                np.savez(partial, allow_pickle=False, **fetch())
+                partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot fill the data cache: {error}. Free some space, or set RESFLAX_CACHE.") from error

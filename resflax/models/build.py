@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.errors import FlaxError
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
@@ -42,8 +43,9 @@ def fields_from(model: ConfigDict, cls: type) -> dict[str, Any]:
 
 def block_maker(model: ConfigDict, layers: Layers) -> Callable[..., nn.Module]:
     block = ResidualBlock if model.block == "residual" else extensions.resolve(model.block)
-    if not model.shortcuts and not extensions.takes(block, "shortcuts"):
-        raise UserError(f"model.shortcuts is False, but {model.block} has no `shortcuts` field to receive it.")
+    for name, changed in (("shortcuts", not model.shortcuts), ("projection", model.projection)):
+        if changed and not extensions.takes(block, name):
+            raise UserError(f"model.{name} is {model[name]}, but {model.block} has no `{name}` field to receive it.")
     offered = {"layers": layers, "order": model.order, "shortcuts": model.shortcuts, "projection": model.projection}
     return extensions.configure(block, offered, model.options, features=1, stride=1, name="block")
 
@@ -53,9 +55,9 @@ def count_parameters(network: Network, image_shape: tuple[int, ...], num_classes
     images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
     try:
         logits, variables = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, FlaxError) as error:
         size = "x".join(map(str, image_shape))
-        raise UserError(f"The model cannot take {size} images: {first_line(error)}. Check `model`.") from error
+        raise UserError(f"The model fails on {size} images: {first_line(error)}") from error
     if logits.shape != (2, num_classes):
         raise UserError(f"The model returns shape {logits.shape} for 2 images, but must return (2, {num_classes}).")
     return sum(weight.size for weight in jax.tree.leaves(variables["params"]))

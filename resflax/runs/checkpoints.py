@@ -10,6 +10,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from resflax.errors import UserError
 from resflax.runs.metrics import Row
 
 
@@ -59,7 +60,7 @@ class Checkpoints:
     def wait(self) -> None:
         self._manager.wait_until_finished()
 
-    def latest_step(self) -> int | None:
+    def newest(self) -> int | None:
         return self._manager.latest_step()
 
     def save(self, state: Any, progress: Progress) -> None:
@@ -68,7 +69,8 @@ class Checkpoints:
         items = {"state": ocp.args.StandardSave(by_name(state)), "progress": ocp.args.JsonSave(record)}
         if progress.best:
             items["best"] = ocp.args.StandardSave(by_name(progress.best))
-        self._manager.save(int(state.step), args=ocp.args.Composite(**items))
+        # An epoch's last step can be saved both before and after its scoring, so scoring counts towards the number.
+        self._manager.save(int(state.step) + len(progress.history), args=ocp.args.Composite(**items))
 
     def restore(self, template: Any) -> tuple[Any, Progress]:
         """Read the newest checkpoint into the structure of `template`, and put the state on the device."""
@@ -82,4 +84,8 @@ class Checkpoints:
         return self._read(item, ocp.args.StandardRestore())
 
     def _read(self, item: str, how: Any) -> Any:
-        return self._manager.restore(self.latest_step(), args=ocp.args.Composite(**{item: how}))[item]
+        try:
+            return self._manager.restore(self.newest(), args=ocp.args.Composite(**{item: how}))[item]
+        except (OSError, ValueError, KeyError) as error:
+            path = self._manager.directory / str(self.newest())
+            raise UserError(f"The checkpoint {path} is damaged. Move it away to resume from the one before.") from error

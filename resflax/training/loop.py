@@ -24,11 +24,11 @@ class Loop:
 
     def __init__(self, trainer: Trainer, checkpoints: Checkpoints, save_every: float, stop: threading.Event) -> None:
         self.trainer, self.checkpoints, self.save_every, self.stop = trainer, checkpoints, save_every, stop
-        if checkpoints.latest_step() is None:
+        if checkpoints.newest() is None:
             self.state, self.progress = trainer.initial_state(), Progress()
         else:
             self.state, self.progress = checkpoints.restore(trainer.state_shapes())
-        trainer.compile(self.state)
+        trainer.compile()
         self.step = int(self.state.step)
         self.saved_at = time.monotonic()
 
@@ -51,7 +51,9 @@ class Loop:
         epoch = progress.best_epoch or trainer.epochs
         scores = {key: value for key, value in progress.history[epoch - 1].items() if key.startswith(("test", "val"))}
         if trainer.has_validation:
-            scores["test_loss"], scores["test_accuracy"] = trainer.score(variables, "test", exact=True)
+            scores["test_loss"], scores["test_accuracy"] = trainer.score(
+                variables, "test", exact=True, between=self.save_if_due
+            )
         return scores | {
             "epoch": epoch,
             "steps": self.step,
@@ -76,7 +78,8 @@ class Loop:
         trainer, progress, variables = self.trainer, self.progress, self.state.variables
         seen = trainer.steps_per_epoch * trainer.batch_size
         split = "validation" if trainer.has_validation else "test"
-        score = trainer.score(variables, split, exact=split == "test" and number == trainer.epochs)
+        is_final = split == "test" and number == trainer.epochs
+        score = trainer.score(variables, split, exact=is_final, between=self.save_if_due)
         self.require_finite(score.loss)
         if split == "validation" and all(score.accuracy >= row["validation_accuracy"] for row in progress.history):
             progress.best, progress.best_epoch = on_host(variables), number

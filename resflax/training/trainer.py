@@ -1,13 +1,16 @@
 """Puts the data on the device and compiles the steps that run on it."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from resflax.data.dataset import Dataset
+from resflax.errors import UserError, first_line
 from resflax.hardware import Hardware
+from resflax.training.optimizers import require_rate_outside_state
 from resflax.training.scoring import Score, Scorer
 from resflax.training.state import TrainState, Variables, initial_state
 from resflax.training.steps import Epoch, Recipe, shuffled_batches, train_step, train_steps
@@ -26,15 +29,28 @@ class Trainer:
         self.steps_per_epoch = len(data.train.labels) // batch_size
         self.total_steps = epochs * self.steps_per_epoch
         self.steps_per_call = hardware.steps_per_call
-        self._recipe, self._hardware, self._rate = recipe, hardware, rate
+        self._rate = rate
         self._init_key, self._order_key, self._step_key = jax.random.split(jax.random.key(seed), 3)
         self._init_images = data.train.images[:: max(len(data.train.images) // INIT_IMAGES, 1)]
         self._splits = jax.device_put(data.splits())
         self._init = hardware.jit_one_off(functools.partial(initial_state, recipe.network, recipe.optimizer(rate)))
         self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3))
-        self._quick = Scorer(recipe.network, hardware)
+        # Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do.
+        scorer = functools.partial(Scorer, hardware=hardware, batch_size=min(hardware.eval_batch_size, 4 * batch_size))
+        self._quick = scorer(recipe.network)
         in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32
-        self._exact = self._quick if in_float32 else Scorer(recipe.network.clone(dtype=jnp.float32), hardware)
+        self._exact = self._quick if in_float32 else scorer(recipe.network.clone(dtype=jnp.float32))
+        self._traced = self._trace(recipe, hardware)
+
+    def _trace(self, recipe: Recipe, hardware: Hardware) -> jax.stages.Traced:
+        """Tracing runs the loss and the optimiser for the first time, so this is where their mistakes show."""
+        step, count = (train_step, ()) if self.steps_per_call == 1 else (train_steps, (np.int32(1),))
+        jitted = hardware.jit(functools.partial(step, recipe), donate_argnums=0)
+        try:
+            require_rate_outside_state(self.state_shapes().optimizer)
+            return jitted.trace(self.state_shapes(), self.epoch(0), *count)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The model, loss and optimiser cannot take a step: {first_line(error)}") from error
 
     @property
     def has_validation(self) -> bool:
@@ -52,11 +68,9 @@ class Trainer:
         rate, total_steps = jax.device_put((np.float32(self._rate), np.int32(self.total_steps)))
         return Epoch(images, labels, batches, self._step_key, rate, total_steps)
 
-    def compile(self, state: TrainState) -> None:
+    def compile(self) -> None:
         """Compile the step ahead of time, which keeps compilation out of the training clock."""
-        step, count = (train_step, ()) if self.steps_per_call == 1 else (train_steps, (np.int32(1),))
-        jitted = self._hardware.jit(functools.partial(step, self._recipe), donate_argnums=0)
-        self._step = jitted.lower(state, self.epoch(0), *count).compile()
+        self._step = self._traced.lower().compile()
 
     def program_text(self) -> str:
         """The compiled step, in XLA's own notation."""
@@ -66,6 +80,9 @@ class Trainer:
         """Take `count` steps, at most `steps_per_call`, in one call. This uses up `state`."""
         return self._step(state, epoch) if self.steps_per_call == 1 else self._step(state, epoch, np.int32(count))
 
-    def score(self, variables: Variables, split: str, *, exact: bool) -> Score:
+    def score(
+        self, variables: Variables, split: str, *, exact: bool, between: Callable[[], None] = lambda: None
+    ) -> Score:
         """Score a split in the training precision, or in float32 if `exact`."""
-        return (self._exact if exact else self._quick)(variables, *self._splits[split])
+        images, labels = self._splits[split]
+        return (self._exact if exact else self._quick)(variables, images, labels, between)

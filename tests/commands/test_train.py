@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -17,13 +18,14 @@ from resflax import hardware
 from resflax.commands.train import run
 from resflax.errors import StoppedError
 from resflax.runs.checkpoints import Checkpoints
+from resflax.runs.metrics import read_history
 from tests.helpers import configured, stripes, tiny
 
 DATA = stripes()
 
 
 class StopAt:
-    """Stands in for a signal that arrives after so many calls of the step."""
+    """Stands in for a signal that arrives after so many calls, in training or in scoring."""
 
     def __init__(self, calls):
         self.calls = calls
@@ -31,6 +33,10 @@ class StopAt:
     def is_set(self):
         self.calls -= 1
         return self.calls < 0
+
+
+def injected(learning_rate):
+    return optax.inject_hyperparams(optax.sgd)(learning_rate)
 
 
 def interrupt(config, workdir, calls):
@@ -105,7 +111,7 @@ def test_a_finished_run_is_returned_unchanged_from_wherever_its_data_now_lies(fi
 def test_a_resumed_run_is_the_same_run(tmp_path, extra):
     config = tiny("augment.crop=1", "model.dropout=0.1", "schedule.name=cosine", *extra)
     expected = resflax.train(config, tmp_path / "whole", DATA)
-    for calls in (0, 4, 2, 7):
+    for calls in (0, 4, 2, 0, 7):
         interrupt(config, tmp_path / "pieces", calls)
     found = resflax.train(config, tmp_path / "pieces", DATA)
     assert untimed([found.summary, *found.history]) == untimed([expected.summary, *expected.history])
@@ -116,6 +122,21 @@ def test_a_resumed_run_is_the_same_run(tmp_path, extra):
 def test_a_run_killed_after_its_last_checkpoint_finishes(finished, tmp_path):
     shutil.copytree(finished[0], tmp_path / "run", ignore=shutil.ignore_patterns("summary.json", "metrics.jsonl"))
     assert resflax.train(tiny(), tmp_path / "run", DATA) == finished[1]
+
+
+def test_a_stop_during_the_last_scoring_loses_nothing(finished, tmp_path):
+    interrupt(tiny(), tmp_path, 20)
+    with Checkpoints(tmp_path) as checkpoints:
+        assert checkpoints.arrays("state")["step"] == 18
+    assert len(read_history(tmp_path)) == 2
+    assert untimed(resflax.train(tiny(), tmp_path, DATA).history) == untimed(finished[1].history)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    interrupt(tiny(), tmp_path, 2)
+    shutil.rmtree(tmp_path / "checkpoints/2/state/ocdbt.process_0")
+    with pytest.raises(resflax.UserError, match="checkpoints/2 is damaged"):
+        resflax.train(tiny(), tmp_path, DATA)
 
 
 def test_a_run_saved_by_the_first_release_resumes(tmp_path):
@@ -177,6 +198,8 @@ def test_the_start_line_names_the_sizes_and_an_unused_gpu(tmp_path, monkeypatch,
         ("train.batch_size=97", "lower it to the 96 training images"),
         ("augment.cutout=8", "must be below the images' 8 pixels"),
         ("model.block=nowhere:Block", "Cannot import nowhere:Block"),
+        ("loss.name=optax.softmax_cross_entropy", "cannot take a step"),
+        ("optimizer.name=tests.commands.test_train:injected", "would freeze the rate"),
         ("loss.name=math:pi", "not a class or a function"),
     ],
 )

@@ -126,3 +126,9 @@ def test_with_no_network_it_gives_up_and_says_what_to_do(listening, cause, publi
         publish("cifar10", url=f"http://127.0.0.1:{dead.getsockname()[1]}")
         with pytest.raises(UserError, match=rf"(?s){cause}.*cifar-10-binary\.tar\.gz by hand into .*manual/cifar10"):
             load("cifar10")
+
+
+def test_a_cache_that_cannot_be_written_is_named(cache):
+    cache.touch()
+    with pytest.raises(UserError, match="set RESFLAX_CACHE"):
+        load("mnist")

@@ -51,7 +51,7 @@ def test_every_config_takes_odd_images(name):
 
 
 def test_a_model_too_deep_for_its_images_is_refused():
-    with pytest.raises(UserError, match="cannot take 8x8x1 images: a 2x2 window does not fit a 1x1 image"):
+    with pytest.raises(UserError, match="fails on 8x8x1 images: a 2x2 window does not fit a 1x1 image"):
         count_parameters(network("mnist_convnet", "model.widths=2,2,2,2"), (8, 8, 1), 10)
 
 

@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import types
 
@@ -38,7 +37,7 @@ def test_every_way_of_finding_gradients_takes_the_same_steps():
     def after_three_steps(gradients):
         _, trainer = trainer_for(tiny(f"gradients={gradients}", *RANDOM), hardware.detect("float32"))
         state = trainer.initial_state()
-        trainer.compile(state)
+        trainer.compile()
         for _ in range(3):
             state = trainer.advance(state, trainer.epoch(0), 1)
         return state
@@ -50,7 +49,7 @@ def test_every_way_of_finding_gradients_takes_the_same_steps():
 
 def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_state():
     _, trainer = trainer_for(tiny(*RANDOM), GPU)
-    trainer.compile(trainer.initial_state())
+    trainer.compile()
     start, epoch = trainer.initial_state(), trainer.epoch(0)
     whole = trainer.advance(start, epoch, 6)
     split = trainer.advance(trainer.advance(trainer.initial_state(), epoch, 5), epoch, 1)
@@ -82,11 +81,11 @@ def test_seed_rate_and_length_are_not_compiled_in():
 
 @pytest.mark.parametrize("batch_size", [1, 10, 37, 128])
 def test_every_test_image_counts_once(batch_size):
-    device, data = dataclasses.replace(hardware.detect("float32"), eval_batch_size=batch_size), stripes()
+    device, data = hardware.detect("float32"), stripes()
     recipe, trainer = trainer_for(tiny(), device)
     variables, images, labels = trainer.initial_state().variables, data["x_test"], data["y_test"]
     logits = jax.jit(lambda: recipe.network.apply(variables, images, False))()
-    score = Scorer(recipe.network, device)(variables, images, labels)
+    score = Scorer(recipe.network, device, batch_size)(variables, images, labels)
     assert score.accuracy == np.mean(np.array(logits).argmax(axis=1) == labels)
     assert score.loss == pytest.approx(
         float(optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()), 1e-5

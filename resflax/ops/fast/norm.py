@@ -25,12 +25,18 @@ def batch_norm(x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: fl
 
 
 def batch_norm_backward(
-    dy: jax.Array, x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5
+    dy: jax.Array, x: jax.Array, scale: PerChannel, bias: PerChannel, *, recast: bool, epsilon: float = 1e-5
 ) -> tuple[jax.Array, PerChannel, PerChannel]:
-    """The textbook's dx with its terms collected: gain * dy + slope * x + offset."""
+    """The textbook's dx with its terms collected: gain * dy + slope * x + offset.
+
+    XLA's CPU backend would keep the forward pass's float32 copy of x until now, which nearly doubles a step's
+    memory. `recast` has it cast x again.
+    """
     count = x.size // x.shape[-1]
     mean, variance = moments(x)
     inverse_std = lax.rsqrt(variance + epsilon)
+    if recast:
+        dy, x = lax.optimization_barrier((dy, x))
     dbias = channel_sum(dy)
     dscale = (channel_sum(widen(dy) * widen(x)) - mean * dbias) * inverse_std
     gain = scale * inverse_std

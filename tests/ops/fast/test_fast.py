@@ -60,12 +60,12 @@ def test_conv_kernels_at_training_size(side, kernel, stride, padding):
 
 
 @pytest.mark.usefixtures("float64")
-@given(st.lists(st.integers(2, 5), min_size=2, max_size=4), st.sampled_from([0, 10]))
-def test_batch_norm(shape, offset):
+@given(st.lists(st.integers(2, 5), min_size=2, max_size=4), st.sampled_from([0, 10]), st.booleans())
+def test_batch_norm(shape, offset, recast):
     inputs = normal(*shape) + offset, normal(shape[-1], seed=1), normal(shape[-1], seed=2)
     assert_close(jax.jit(fast_norm.moments)(inputs[0]), jax.jit(norm.moments)(inputs[0]))
     assert_close(jax.jit(fast_norm.batch_norm)(*inputs), jax.jit(norm.batch_norm)(*inputs))
-    assert_backward(norm.batch_norm, fast_norm.batch_norm_backward, *inputs)
+    assert_backward(norm.batch_norm, functools.partial(fast_norm.batch_norm_backward, recast=recast), *inputs)
 
 
 def test_batch_norm_of_a_constant_channel_is_finite():
