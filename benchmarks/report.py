@@ -50,8 +50,10 @@ def speed_tables(results: Results) -> Iterator[str]:
 
     peak = results["machine"]["peak_flops"]
     shares = [f"{race[OURS].get('train', 0) * CASES[case].train_flops() / peak:.0%}" for case, race in races.items()]
-    with_shares = [[*row, share] for row, share in zip(rows("train"), shares, strict=True)]
-    yield table("**Training, images/s** (resflax's lead in brackets)", ["", *names, "Share of peak"], with_shares)
+    ranges = [" to ".join(f"{rate:,.0f}" for rate in race[OURS].get("train_range", ())) for race in races.values()]
+    training = [[*row, span, share] for row, span, share in zip(rows("train"), ranges, shares, strict=True)]
+    header = ["", *names, "resflax's range", "Share of peak"]
+    yield table("**Training, images/s** (resflax's lead in brackets)", header, training)
     yield table("**Inference, images/s**", ["", *names], rows("infer"))
     yield table("**Peak memory, MiB**", ["", *names], rows("peak_bytes"))
 

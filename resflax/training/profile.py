@@ -38,12 +38,17 @@ def write_profile(trainer: Trainer, folder: epath.Path) -> None:
 
 
 def record(trainer: Trainer) -> dict[str, Any]:
-    epoch = trainer.epoch(0)
-    state = jax.block_until_ready(trainer.advance(trainer.initial_state(), epoch, 1))
+    epoch, state = trainer.epoch(0), trainer.initial_state()
+
+    def take_steps() -> None:
+        nonlocal state
+        for _ in range(STEPS):
+            state = jax.block_until_ready(trainer.advance(state, epoch, 1))
+
+    take_steps()  # The first few are slow, while memory is touched for the first time.
     with tempfile.TemporaryDirectory() as scratch:
         with jax.profiler.trace(scratch, create_perfetto_trace=True):
-            for _ in range(STEPS):
-                state = jax.block_until_ready(trainer.advance(state, epoch, 1))
+            take_steps()
         return json.loads(gzip.decompress(next(Path(scratch).rglob("perfetto_trace.json.gz")).read_bytes()))
 
 
