@@ -18,7 +18,7 @@ from resflax.ops.conv import conv
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
-from resflax.ops.rules import Op, textbook_rules
+from resflax.ops.rules import Op, Ops, textbook_rules
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
 
@@ -61,7 +61,7 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
         **textbook_rules(),
         **one_pass_norm(recast=True),
         "conv": tuned_conv,
-        "patch_conv": tuned_conv,
+        "patch_conv": tuned_conv if onednn else Ops().patch_conv,
         "relu": Op(relu, fast_activations.relu_backward, manual=True),
     }
 
@@ -135,7 +135,7 @@ def prepare_process() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not has_nvidia_gpu() and platform.libc_ver()[0] == "glibc":
         # Each step allocates its activations afresh. By default glibc hands them back to the kernel, and the next
-        # step pays a page fault for every 4 KiB.
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        # step pays a page fault for every 4 KiB. Fast bins go too: their small blocks split the kept one.
+        max_fast, trim_threshold, mmap_max, arena_max = 1, -1, -4, -8
+        for parameter, value in ((max_fast, 0), (trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)

@@ -47,6 +47,8 @@ class RunFolder:
     def __init__(self, workdir: str | os.PathLike[str] | None, record: dict[str, Any]) -> None:
         default = f"runs/{record['settings']['name']}-{identity.short_hash(record)}"
         self.path = epath.Path(workdir or default).expanduser()
+        if "://" in str(self.path):
+            raise UserError(f"{self.path} is not a local folder. Mount the bucket, and give that path as the workdir.")
         self._record = record
         self._require_same_run()
 

@@ -23,7 +23,12 @@ def identity(record: dict[str, Any]) -> dict[str, Any]:
     defaults, settings = as_json({key: default for key, (default, _) in SETTINGS.items()}), as_json(record["settings"])
     changed = {key: value for key, value in settings.items() if key not in NOT_IDENTITY and value != defaults.get(key)}
     code = {f"the code of {path}": digest for path, digest in record["code_fingerprints"].items()}
-    return {**changed, "the data": record["data_fingerprint"], **code}
+    return {
+        **changed,
+        "the data": record["data_fingerprint"],
+        "the list of classes": list(record["class_names"]),
+        **code,
+    }
 
 
 def as_json(value: Any) -> Any:
