@@ -29,7 +29,7 @@ class Hardware:
     dtype: DTypeLike
     """What activations are computed in."""
     fastest: Mapping[str, Any]
-    """The hand-derived rules that `gradients=auto` uses. Autodiff takes the other ops."""
+    """The fields of `Ops` that `gradients=auto` replaces. Autodiff takes the other ops."""
     steps_per_call: int
     eval_batch_size: int
     compiler_options: Mapping[str, Any]

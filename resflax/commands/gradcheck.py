@@ -36,7 +36,7 @@ def main(config: ConfigDict) -> None:
 def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple[Comparison, dict[str, list[str]]]:
     """Compare the gradients of one training step on random images, and list what has no hand-derived rule."""
     network = build_network(config.model, classes, Ops(), jnp.float32)
-    count_parameters(network, shape, classes)
+    count_parameters(network, shape, classes)  # For its refusal of a network that does not fit the data.
     random, key = np.random.default_rng(config.seed), jax.random.key(config.seed)
     images = jnp.asarray(random.integers(256, size=(BATCH, *shape), dtype=np.uint8))
     labels = jnp.asarray(random.integers(classes, size=BATCH))
