@@ -38,11 +38,25 @@ def probe(cache: str, *arguments: str) -> Any:
 def train(cache: str, config: str, *settings: str) -> dict[str, Any]:
     """Train in a new folder, and return the summary with the whole process's seconds and memory."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--config={config}", f"--workdir={folder}", *(f"--config.{setting}" for setting in settings)]
-        process = python(cache, "-m", "resflax.main", *flags)
+        process = python(cache, "-m", "resflax.main", *flags(config, folder, settings))
         summary = json.loads(Path(folder, "summary.json").read_text())
     kept = {key: summary[key] for key in ("test_accuracy", "train_seconds", "images_per_second")}
     return kept | {"seconds": process["seconds"], "peak_bytes": process["peak_bytes"]}
+
+
+def study(cache: str, config: str, *settings: str) -> dict[str, Any]:
+    """The contents of its `results.json`."""
+    with tempfile.TemporaryDirectory() as folder:
+        python(cache, "-m", "resflax.main", "study", *flags(config, folder, settings))
+        return json.loads(Path(folder, "results.json").read_text())
+
+
+def flags(config: str, folder: str, settings: tuple[str, ...]) -> list[str]:
+    return [f"--config={config}", f"--workdir={folder}", *(f"--config.{setting}" for setting in settings)]
+
+
+def record_clock(cache: str, seeds: int, *settings: str) -> dict[str, float]:
+    return json.loads(python(cache, "-m", "benchmarks.record_clock", str(seeds), *settings)["output"])
 
 
 def cold_and_warm(config: str, *settings: str) -> dict[str, Any]:

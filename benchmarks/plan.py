@@ -78,12 +78,18 @@ def pieces(
     yield speed(first)
     yield speed(second)
     if gpu:
+        fast = [*source, *["train.batch_size=64"] * rehearse]
+        yield "record clock", partial(commands.record_clock, cache, 1 if rehearse else 25, *fast)
+        yield "run/cifar10_fast", partial(commands.cold_and_warm, "cifar10_fast", *fast)
+        yield "accuracy/resnet30_tuned", partial(commands.train, cache, "resnet30_tuned", *fast)
         yield "accuracy/plainnet30", partial(commands.train, cache, "plainnet30", *source)
         yield "accuracy/resnet20", partial(commands.train, cache, "resnet20", *source)
         tests = GPU_TESTS[:1] if rehearse else GPU_TESTS
         yield "tests", lambda: commands.python(cache, "-m", "pytest", "-q", *tests)["output"].splitlines()[-1]
     yield "profile/resnet30", partial(commands.probe, cache, "profile", first)
     yield from options(first if gpu else second)
+    if gpu:
+        yield "study/shortcuts", partial(commands.study, cache, "shortcuts", *source, *["seeds=1"] * rehearse)
     # One step of ResNet-30 at batch 1,024 takes a CPU many seconds, and five peers at once more memory than it has.
     yield from (speed(case) for case in others if machine["gpu"] or case != "resnet30 at batch 1024")
     yield "profile/resnet20", partial(commands.probe, cache, "profile", second)

@@ -71,7 +71,7 @@ def bookkeeping(case: str, batches: str) -> dict[str, float]:
     config = resflax.get_config(CASES[case].config)
     period = config.checkpoint.every_seconds
     config.train.epochs, config.checkpoint.every_seconds = 2, 1e9  # So that there is one save, at the end.
-    methods = [(Loop, "save", "checkpoint"), (MetricsWriter, "write", "logging")]
+    methods = [(Loop, "save", "checkpoint"), (MetricsWriter, "_catch_up", "logging")]
     methods += [(Display, "row", "logging"), (Display, "advance", "logging")]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
         for owner, name, kind in methods:

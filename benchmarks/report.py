@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks.cases import CASES
 from benchmarks.plan import OURS
+from resflax.analysis.wording import accuracy_of, results_table
 
 START, END = "<!-- Written by `python -m benchmarks`. -->", "<!-- End of what it writes. -->"
 Results = dict[str, Any]
@@ -108,8 +109,18 @@ def other_rows(results: Results) -> Iterator[list[str]]:
             f"`{config}` in full: test accuracy; training",
             f"{run['test_accuracy']:.2%}; {run['train_seconds']:.0f} s",
         ]
+    if clock := results.get("record clock"):
+        yield [
+            f"`cifar10_fast` by the record's clock, {clock['seeds']} seeds",
+            f"{clock['seconds']:.2f} s; {accuracy_of(clock)}",
+        ]
     if "tests" in results:
         yield ["Tests on this device", results["tests"]]
+
+
+def study_table(name: str, study: Results) -> str:
+    header, *rows = results_table(study)
+    return table(f"**`resflax study --config={name}`**", header, rows)
 
 
 def section(results: Results) -> str:
@@ -123,6 +134,7 @@ def section(results: Results) -> str:
         table("**Each option's training speed, against the default**", ["", "Speed"], option_rows(results)),
         table("**Where a step's time goes**", kernels, profile_rows(results)),
         table("**Other measurements**", ["", "Result"], other_rows(results)),
+        *(study_table(name, study) for name, study in group(results, "study").items()),
     ]
     return "\n\n".join(filter(None, parts))
 

@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from resflax.config import default_config, get_config
     from resflax.errors import DivergedError, GradientMismatchError, UserError
     from resflax.gradients.check import check_gradient
+    from resflax.study import Study
 
 __version__ = "0.1.0"
 __all__ = [
     "DivergedError",
     "GradientMismatchError",
+    "Study",
     "UserError",
     "check_gradient",
     "default_config",
@@ -24,6 +26,7 @@ __all__ = [
 _MODULES = {
     "DivergedError": "errors",
     "GradientMismatchError": "errors",
+    "Study": "study",
     "UserError": "errors",
     "check_gradient": "gradients.check",
     "default_config": "config",

@@ -54,21 +54,29 @@ def shipped_configs() -> list[str]:
 
 def get_config(name: str | os.PathLike[str] = "quickstart") -> ConfigDict:
     """Load a config file, or a shipped config by name."""
-    path = Path(name).expanduser()
-    if path.is_file():
-        allow_imports_from(path.parent)
-    elif path.stem in shipped_configs() and str(path) in (path.stem, f"configs/{path.stem}.py"):
-        path = SHIPPED / f"{path.stem}.py"
-    else:
-        raise UserError(f"There is no config {name}. Give a file's path, or one of {', '.join(shipped_configs())}.")
-    try:
-        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
-    except Exception as error:
-        raise UserError(f"The config {path} failed: {' '.join(str(error).split())}") from error
+    path, config = run_config_file(name)
+    if type(config).__name__ == "Study":
+        raise UserError(f"{path} is a study. Run it with `resflax study`.")
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path} must define get_config(), returning a changed resflax.default_config().")
     config.name = path.stem
     return config
+
+
+def run_config_file(name: str | os.PathLike[str], within: str = "") -> tuple[Path, Any]:
+    """Find a file, by its path or among those shipped in the folder `within`, and call its `get_config`."""
+    path, shipped = Path(name).expanduser(), sorted(path.stem for path in SHIPPED.glob(f"{within}*.py"))
+    if path.is_file():
+        allow_imports_from(path.parent)
+    elif path.stem in shipped and path.as_posix() in (path.stem, f"configs/{within}{path.stem}.py"):
+        path = SHIPPED / f"{within}{path.stem}.py"
+    else:
+        kind = "study" if within else "config"
+        raise UserError(f"There is no {kind} {name}. Give a file's path, or one of {', '.join(shipped)}.")
+    try:
+        return path, runpy.run_path(str(path)).get("get_config", lambda: None)()
+    except Exception as error:
+        raise UserError(f"The config {path} failed: {' '.join(str(error).split())}") from error
 
 
 def allow_imports_from(folder: Path) -> None:
@@ -77,19 +85,18 @@ def allow_imports_from(folder: Path) -> None:
         sys.path.append(str(folder.resolve()))
 
 
-def override(config: ConfigDict, key: str, text: str) -> None:
-    """Apply `--config.KEY=TEXT`."""
+def override(config: ConfigDict, key: str, value: Any, text: str | None = None) -> None:
+    """Change a setting, or one entry of an `options` dict. `text` is the value as it was typed, if it was."""
     setting, in_options, option = key.partition(".options.")
     setting += ".options" if in_options else ""
     require_known([setting])
     *sections, name = setting.split(".")
-    section = functools.reduce(getattr, sections, config)
-    value, kind = parse(text), SETTINGS[setting][1]
+    section, kind = functools.reduce(getattr, sections, config), SETTINGS[setting][1]
     if in_options:
         section[name] = {**section[name], option: value}
     else:
         # A file may be called 2024.
-        section[name] = text if not kind.accepts(value) and kind.accepts(text) else value
+        section[name] = text if text and not kind.accepts(value) and kind.accepts(text) else value
 
 
 def parse(text: str) -> Any:
@@ -116,11 +123,13 @@ def checked(config: ConfigDict) -> ConfigDict:
     flat = flatten(default_config()) | flatten(config)
     require_known(flat)
     for key, value in flat.items():
-        kind = SETTINGS[key][1]
-        if not kind.accepts(value):
-            raise UserError(f"{key} is {value!r}, but must be {kind.description}.")
-        flat[key] = kind.canonical(value)
+        flat[key] = accepted(key, value, SETTINGS[key][1])
     config = nest(flat)
+    for pattern, group in config.optimizer.groups.items():
+        for key, value in group.items():
+            if key not in settings.GROUP:
+                raise UserError(f"optimizer.groups: {pattern} sets {key}. Choose from {', '.join(settings.GROUP)}.")
+            accepted(f"optimizer.groups: {key} of {pattern}", value, settings.GROUP[key][1])
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
         pads = config.model.block == "residual" and config.model.shortcuts and not config.model.projection
@@ -129,13 +138,21 @@ def checked(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def overridden(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
-    """Apply the command line's overrides and check the result. An override that would have no effect is refused."""
-    for key, text in overrides.items():
-        override(config, key, text)
+def accepted(name: str, value: Any, kind: settings.Kind) -> Any:
+    if not kind.accepts(value):
+        raise UserError(f"{name} is {value!r}, but must be {kind.description}.")
+    return kind.canonical(value)
+
+
+def overridden(config: ConfigDict, typed: Mapping[str, str], values: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Apply overrides, as text or as values, and check the result. One that would have no effect is refused."""
+    for key, text in typed.items():
+        override(config, key, parse(text), text)
+    for key, value in (values or {}).items():
+        override(config, key, value)
     config = checked(config)
     for setting, reader in unread(config).items():
-        if any(key == setting or key.startswith(f"{setting}.") for key in overrides):
+        if any(key == setting or key.startswith(f"{setting}.") for key in [*typed, *(values or {})]):
             raise UserError(f"{setting} only applies to {reader}, so it would have no effect. Leave it out.")
     return config
 
@@ -146,12 +163,13 @@ def unread(config: ConfigDict) -> dict[str, str]:
     model, block, schedule = config.model.name, config.model.block, config.schedule.name
     readers = [
         (settings.RESNET, model == "resnet", "model.name=resnet"),
-        (["model.pool_window", "model.pool_stride"], config.model.pool is not None, "a model.pool"),
+        (["model.pool_window", "model.pool_stride", "model.pool_first"], config.model.pool is not None, "a model.pool"),
         (settings.CNN, model == "cnn", "model.name=cnn"),
         (["model.widths", "model.dropout"], not own(model), "the built-in models"),
         (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
         (["loss.options"], own(config.loss.name), "a loss of your own"),
-        (["optimizer.momentum"], config.optimizer.name in ("sgd", "optax.sgd", "optax:sgd"), "optimizer.name=sgd"),
+        (["optimizer.momentum"], config.optimizer.name in settings.WITH_MOMENTUM, "optimizer.name=sgd or muon"),
+        (["augment.reflect"], any(flat[f"augment.{key}"] for key in ("crop", "rotate", "zoom")), "an augment.crop"),
         (["schedule.milestones", "schedule.factor"], schedule == "step", "schedule.name=step"),
         (["schedule.peak"], schedule == "one_cycle", "schedule.name=one_cycle"),
     ]

@@ -13,6 +13,10 @@ class GradientMismatchError(AssertionError):
     """A hand-derived gradient differs from `jax.grad`'s."""
 
 
+class LostProcessError(ConnectionError):
+    """Another process of a job on several hosts has died."""
+
+
 class StoppedError(Exception):
     """Training was asked to stop, and has saved a checkpoint."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import psutil
 from jax.typing import DTypeLike
 
 from resflax.cache import cache_dir
@@ -18,9 +19,12 @@ from resflax.ops.conv import conv
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
+from resflax.ops.fast import pool as fast_pool
+from resflax.ops.pool import max_pool
 from resflax.ops.rules import Op, Ops, textbook_rules
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
+TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,18 +39,20 @@ class Hardware:
     compiler_options: Mapping[str, Any]
     one_off_options: Mapping[str, Any]
     """Compiler options for a program that runs once, and so should be quick to compile."""
+    memory: int | None
+    """The bytes that one device can use, where that is known."""
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
 
-    def jit_one_off(self, function: Callable[..., Any]) -> Any:
-        return jax.jit(function, compiler_options=dict(self.one_off_options))
+    def jit_one_off(self, function: Callable[..., Any], **options: Any) -> Any:
+        return jax.jit(function, compiler_options=dict(self.one_off_options), **options)
 
 
-def detect(precision: str = "auto") -> Hardware:
-    """The choices for JAX's first device."""
-    device = jax.devices()[0]
-    hardware = cpu() if device.platform == "cpu" else accelerator(device)
+def detect(precision: str = "auto", deterministic: bool = False) -> Hardware:
+    """The choices for this process's first device."""
+    device = jax.local_devices()[0]
+    hardware = cpu() if device.platform == "cpu" else accelerator(device, deterministic)
     return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
 
 
@@ -56,12 +62,13 @@ def one_pass_norm(recast: bool) -> dict[str, Any]:
 
 
 def cpu_rules(onednn: bool) -> dict[str, Any]:
-    tuned_conv = Op(conv, functools.partial(fast_conv.conv_backward, onednn=onednn), manual=True)
+    tuned_conv = Op(fast_conv.conv, functools.partial(fast_conv.conv_backward, onednn=onednn), manual=True)
     return {
         **textbook_rules(),
         **one_pass_norm(recast=True),
         "conv": tuned_conv,
         "patch_conv": tuned_conv if onednn else Ops().patch_conv,
+        "max_pool": TILED_MAX_POOL,
         "relu": Op(relu, fast_activations.relu_backward, manual=True),
     }
 
@@ -78,22 +85,26 @@ def cpu() -> Hardware:
         eval_batch_size=128,
         compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
         one_off_options={"xla_backend_optimization_level": 0},
+        memory=psutil.virtual_memory().total // jax.local_device_count(),
     )
 
 
-def accelerator(device: Any) -> Hardware:
+def accelerator(device: Any, deterministic: bool = False) -> Hardware:
     # NVIDIA's tensor cores take bfloat16 from compute capability 8.0 (the A100) on.
     capability = str(getattr(device, "compute_capability", ""))
     lacks_bfloat16 = capability.partition(".")[0] in ("5", "6", "7")
+    # By default a GPU adds up in whatever order its threads finish, and picks its kernels by timing them.
+    options = {"xla_gpu_deterministic_ops": True} if deterministic and device.platform == "gpu" else {}
     return Hardware(
         name=device.device_kind,
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
         # Autodiff's convolution gradients already map onto cuDNN's kernels.
-        fastest={**one_pass_norm(recast=False), "max_pool": textbook_rules()["max_pool"]},
+        fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
         steps_per_call=100,
         eval_batch_size=1000,
-        compiler_options={},
-        one_off_options={},
+        compiler_options=options,
+        one_off_options=options,
+        memory=(device.memory_stats() or {}).get("bytes_limit"),
     )
 
 

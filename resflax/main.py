@@ -1,71 +1,78 @@
 """The command line: flags in, one command out."""
 
 import argparse
+import shlex
 import sys
-import textwrap
+import traceback
 from pathlib import Path
-from typing import NoReturn
 
-from resflax.config import allow_imports_from, get_config, overridden, shipped_configs
-from resflax.errors import DivergedError, GradientMismatchError, StoppedError, UserError
-from resflax.settings import SETTINGS
+from resflax.config import allow_imports_from, get_config, overridden
+from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, StoppedError, UserError
+from resflax.flags import parse_flags
+from resflax.study import plan_study
 
-EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatchError: 1}
-COMMANDS = """commands:
-  train      train a config, or resume it (the default)
-  gradcheck  compare the model's hand-derived gradients with jax.grad's"""
+EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatchError: 1, LostProcessError: 1}
 
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message[0].upper()}{message[1:]}. See `resflax --help`.")
+# Each command checks its config and only then imports JAX, so that a mistake is answered at once.
 
 
-def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
-    """Return the flags, and the config overrides as text by key."""
-    lists = {"shipped configs": shipped_configs(), "settings (KEY)": list(SETTINGS)}
-    wrap = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="  ").fill
-    parser = Parser(
-        prog="resflax",
-        usage="resflax [COMMAND] [--config=NAME] [--workdir=DIR] [--config.KEY=VALUE ...]",
-        description=COMMANDS,
-        epilog="\n\n".join(f"{title}:\n{wrap(', '.join(names))}" for title, names in lists.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("command", nargs="?", default="train", choices=["train", "gradcheck"], help=argparse.SUPPRESS)
-    parser.add_argument("--config", default="quickstart", metavar="NAME", help="a file or a shipped config")
-    parser.add_argument("--workdir", metavar="DIR", help="the run folder (default: runs/NAME-HASH)")
-    for flag in dict.fromkeys(word.partition("=")[0] for word in argv if word.startswith("--config.")):
-        parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
-    flags = parser.parse_args(argv)
-    return flags, {key.removeprefix("--config."): text for key, text in vars(flags).items() if key.startswith("--")}
+def run_train(flags: argparse.Namespace) -> None:
+    config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
+    from resflax import cluster, hardware
+    from resflax.commands import train
+
+    hardware.prepare_process()
+    cluster.join(flags.coordinator, flags.processes, flags.process_id)
+    train.main(config, flags.workdir)
 
 
-def run(argv: list[str]) -> None:
-    flags, overrides = parse_flags(argv)
-    allow_imports_from(Path.cwd())  # As `python -m` does, so that the console script is the same program.
-    config = overridden(get_config(flags.config), overrides)
-    if flags.command == "gradcheck":
-        from resflax.commands import gradcheck
+def run_gradcheck(flags: argparse.Namespace) -> None:
+    config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
+    from resflax.commands import gradcheck
 
-        gradcheck.main(config)
-    else:
-        from resflax.commands import train
-
-        train.main(config, flags.workdir)
+    gradcheck.main(config)
 
 
-def main(argv: list[str] | None = None) -> int:
+def run_study(flags: argparse.Namespace) -> None:
+    name = flags.config or "quick"
+    plan = plan_study(name, flags.overrides)
+    from resflax.commands import study
+
+    overrides = [f"--config.{key}={text}" for key, text in flags.overrides.items()]
+    study.main(plan, flags.workdir, flags.shard, shlex.join(["resflax", "study", f"--config={name}", *overrides]))
+
+
+def run_report(flags: argparse.Namespace) -> None:
+    from resflax.commands import report
+
+    report.main(flags.workdir, flags.trust_code)
+
+
+COMMANDS = {"train": run_train, "gradcheck": run_gradcheck, "study": run_study, "report": run_report}
+
+
+def run(argv: list[str]) -> int:
     try:
-        run(sys.argv[1:] if argv is None else argv)
+        flags = parse_flags(argv)
+        allow_imports_from(Path.cwd())  # As `python -m` does, so that the console script is the same program.
+        COMMANDS[flags.command](flags)
     except tuple(EXIT_STATUS) as error:
         print(f"resflax: {error}", file=sys.stderr)
         return EXIT_STATUS[type(error)]
     except KeyboardInterrupt:
         print("resflax: Interrupted.", file=sys.stderr)
         return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
     return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    status = run(sys.argv[1:] if argv is None else argv)
+    if cluster := sys.modules.get("resflax.cluster"):
+        cluster.leave(status)
+    return status
 
 
 if __name__ == "__main__":

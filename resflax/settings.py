@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
@@ -79,6 +79,7 @@ FRACTION = number("from 0 to below 1", lambda x: 0 <= x < 1)
 FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 PATH = Kind("a name or a path", lambda value: isinstance(value, str | os.PathLike) and value != "", os.fspath)
 OPTIONS = Kind("a dict of numbers, text and tuples", lambda value: isinstance(value, dict) and is_plain(value), dict)
+FLIP = Kind("True, False or alternate", lambda value: FLAG.accepts(value) or one_of("alternate").accepts(value))
 PADDING = Kind(
     "same, valid or a number of pixels",
     lambda value: one_of("same", "valid").accepts(value) or whole(0).accepts(value),
@@ -102,14 +103,33 @@ CNN: dict[str, tuple[Any, Kind]] = {
     "model.pool": ("max", or_none(one_of("max", "avg"))),
     "model.pool_window": (2, COUNT),
     "model.pool_stride": (None, or_none(COUNT)),
+    "model.pool_first": (False, FLAG),
+    "model.global_pool": (None, or_none(one_of("max", "avg"))),
     "model.hidden": ((), several(COUNT, 0)),
 }
+OPTIMIZER: dict[str, tuple[Any, Kind]] = {
+    "name": ("sgd", or_import_path(one_of("sgd", "adam", "adamw", "muon"))),
+    "options": ({}, OPTIONS),
+    "momentum": (0.9, FRACTION),
+    "weight_decay": (0.0, NON_NEGATIVE),
+}
+WITH_MOMENTUM = ("sgd", "muon", "optax.sgd", "optax:sgd")
+GROUP = OPTIMIZER | {"rate_scale": (1.0, NON_NEGATIVE)}
+"""What an entry of `optimizer.groups` may hold."""
+GROUPS = Kind(
+    "a dict from patterns to dicts of settings, such as {'*.bias': {'weight_decay': 0}}",
+    lambda value: OPTIONS.accepts(value) and all(isinstance(group, dict) for group in value.values()),
+    # A run's identity ignores the order of a dict's keys, so the result must too.
+    lambda value: dict(sorted(value.items())),
+)
 SETTINGS: dict[str, tuple[Any, Kind]] = {
     "name": ("run", Kind("text with no slash", lambda value: isinstance(value, str) and "/" not in value)),
     "seed": (0, whole(0)),
     "precision": ("auto", one_of("auto", "float32", "bfloat16")),
     "gradients": ("auto", one_of("auto", "manual", "autodiff")),
+    "deterministic": (False, FLAG),
     "profile": (False, FLAG),
+    "continue_from": (None, or_none(PATH)),
     "data.source": ("sample", PATH),
     "data.manual_dir": (None, or_none(PATH)),
     "data.image_size": (None, or_none(COUNT)),
@@ -117,17 +137,28 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "data.test_size": (None, or_none(COUNT)),
     "data.validation_size": (0, whole(0)),
     "augment.crop": (0, whole(0)),
-    "augment.flip": (False, FLAG),
+    "augment.reflect": (False, FLAG),
+    "augment.flip": (False, FLIP),
     "augment.cutout": (0, whole(0)),
+    "augment.rotate": (0.0, number("of degrees from 0 to 180", lambda x: 0 <= x <= 180)),
+    "augment.zoom": (0.0, FRACTION),
+    "augment.brightness": (0.0, FRACTION),
+    "augment.contrast": (0.0, FRACTION),
+    "augment.saturation": (0.0, FRACTION),
+    "augment.mixup": (0.0, NON_NEGATIVE),
+    "test.mirror": (False, FLAG),
+    "test.shift": (0, whole(0)),
     "model.name": ("resnet", or_import_path(one_of("resnet", "cnn"))),
     "model.options": ({}, OPTIONS),
     "model.widths": ((16, 32, 64), several(COUNT, 1)),
     "model.input_norm": ("standardize", one_of("standardize", "scale", "batch_norm")),
-    "model.init": ("he", one_of("he", "glorot", "tutorial")),
-    "model.activation": ("relu", one_of("relu", "gelu", "tanh")),
+    "model.whiten": (False, FLAG),
+    "model.init": ("he", one_of("he", "glorot", "identity", "tutorial")),
+    "model.activation": ("relu", one_of("relu", "gelu", "silu", "tanh")),
     "model.conv_bias": (False, FLAG),
     "model.dense_bias": (True, FLAG),
     "model.patches": (False, FLAG),
+    "model.norm_scale": (True, FLAG),
     "model.norm_momentum": (0.9, FRACTION),
     "model.norm_epsilon": (1e-5, POSITIVE),
     "model.dropout": (0.0, FRACTION),
@@ -136,20 +167,34 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "loss.name": ("cross_entropy", or_import_path(one_of("cross_entropy"))),
     "loss.options": ({}, OPTIONS),
     "loss.label_smoothing": (0.0, FRACTION),
-    "optimizer.name": ("sgd", or_import_path(one_of("sgd", "adam", "adamw"))),
-    "optimizer.options": ({}, OPTIONS),
+    **{f"optimizer.{key}": setting for key, setting in OPTIMIZER.items()},
     "optimizer.learning_rate": (0.1, POSITIVE),
-    "optimizer.momentum": (0.9, FRACTION),
-    "optimizer.weight_decay": (0.0, NON_NEGATIVE),
-    "schedule.name": ("constant", one_of("constant", "step", "cosine", "one_cycle")),
+    "optimizer.groups": ({}, GROUPS),
+    "schedule.name": ("constant", one_of("constant", "step", "linear", "cosine", "one_cycle")),
     "schedule.warmup": (0.0, FRACTION),
     "schedule.milestones": ((0.5, 0.75), several(FRACTION, 1)),
     "schedule.factor": (0.1, POSITIVE),
     "schedule.peak": (0.25, number("between 0 and 1", lambda x: 0 < x < 1)),
     "train.epochs": (10, COUNT),
     "train.batch_size": (128, COUNT),
+    "train.accumulate": (1, COUNT),
+    "train.average": (0.0, FRACTION),
+    "train.scales": ((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),
     "checkpoint.every_seconds": (60.0, NON_NEGATIVE),
 }
 
-NOT_IDENTITY = ("name", "profile", "data.source", "data.manual_dir", "checkpoint.every_seconds")
-"""Settings that leave a run's result alone. The data counts by its fingerprint, wherever it came from."""
+NOT_IDENTITY = (
+    "name",
+    "deterministic",
+    "profile",
+    "continue_from",
+    "data.source",
+    "data.manual_dir",
+    "checkpoint.every_seconds",
+)
+"""Settings that are no part of a run's identity. Data and earlier weights count by fingerprint, wherever they lie."""
+
+
+def with_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's saved settings, with the default for each that has been added since."""
+    return {key: saved.get(key, default) for key, (default, _) in SETTINGS.items()}

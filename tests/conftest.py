@@ -1,3 +1,4 @@
+import functools
 import os
 
 import jax
@@ -5,7 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from resflax import hardware
+from resflax.commands import workbench
 
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # For a GPU, where float32 is otherwise rounded.
 settings.register_profile(
@@ -20,6 +23,8 @@ def isolated(tmp_path_factory):
     os.environ["RESFLAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
     hardware.prepare_process()
+    # A test that wants several devices asks for them.
+    workbench.Devices = functools.partial(workbench.Devices, jax.devices()[:1])
 
 
 @pytest.fixture

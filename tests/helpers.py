@@ -1,16 +1,27 @@
 """Inputs and comparisons that several test files share."""
 
 import functools
+import json
+import sys
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import resflax
+from resflax.commands.train import Run
+from resflax.commands.workbench import Workbench
 from resflax.config import overridden
+from resflax.errors import StoppedError
 from resflax.ops.arrays import is_float
 from resflax.ops.rules import Op
+from resflax.runs.checkpoints import Checkpoints
+from resflax.runs.folder import RunFolder
+from resflax.runs.location import Location
 
 
 def normal(*shape, seed=0):
@@ -89,3 +100,66 @@ TINY = ("model.widths=4,8", "model.depth=6", "train.batch_size=16", "train.epoch
 
 def tiny(*overrides):
     return configured(None, *TINY, *overrides)
+
+
+DATA = stripes()
+RANDOM = ("augment.crop=1", "augment.flip=True", "augment.cutout=2", "model.dropout=0.1")
+
+
+@functools.cache
+def shared_bench():
+    """Tests that train the same config on `DATA` trace and compile it once."""
+    return Workbench(DATA)
+
+
+class StopAt:
+    """Stands in for a signal that arrives after so many calls, in training or in scoring."""
+
+    def __init__(self, calls):
+        self.calls = calls
+
+    def is_set(self):
+        self.calls -= 1
+        return self.calls < 0
+
+
+def complete(config, workdir, bench=None, calls=10**9):
+    run = Run(config, bench or shared_bench())
+    return run.complete(RunFolder.of(workdir, run.record), nullcontext(StopAt(calls)))
+
+
+def interrupt(config, workdir, calls, bench=None):
+    with pytest.raises(StoppedError):
+        complete(config, workdir, bench, calls)
+
+
+def saved_state(folder):
+    return Checkpoints(Location.of(folder)).restore(print)["state"]
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def untimed(result):
+    return [{k: v for k, v in row.items() if "second" not in k} for row in [result.summary, *result.history]]
+
+
+def on_disk(folder):
+    return resflax.commands.train.Result(
+        json.loads((folder / "summary.json").read_text()), RunFolder(Location.of(folder)).history()
+    )
+
+
+def logged(folder, tag):
+    """The steps and values of one TensorBoard scalar."""
+    return [(event.step, event.value) for event in EventAccumulator(str(folder / "tensorboard")).Reload().Scalars(tag)]
+
+
+def tiny_flags(folder, *overrides):
+    """The flags that train `tiny` on `DATA`, which this saves in `folder`."""
+    np.savez(folder / "data.npz", **DATA)
+    return [f"--config.{setting}" for setting in (*TINY, f"data.source={folder}/data.npz", *overrides)]
+
+
+PROGRAM = (sys.executable, "-m", "resflax.main")

@@ -40,7 +40,7 @@ def test_overrides(key, text, value):
         ("seed=4294967296", "must be a whole number from 0 to 2,147,483,647"),
         ("optimizer.learning_rate=1e999", "must be a number above 0"),
         ("precision=float16", "must be one of auto, float32, bfloat16"),
-        ("optimizer.name=adamm", "one of sgd, adam, adamw, or an import path"),
+        ("optimizer.name=adamm", "one of sgd, adam, adamw, muon, or an import path"),
         ("model.shortcuts=no", "must be True or False"),
         ("model.widths=()", "a tuple of 1 or more"),
         ("model.depth=21", r"6n\+2 layers: 8, 14, 20, 26"),

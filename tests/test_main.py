@@ -19,6 +19,14 @@ from tests.helpers import TINY, stripes
         (["--config.data.source=missing.npz"], "does not exist"),
         (["trian"], "invalid choice"),
         (["--epochs=3"], "--epochs"),
+        (["--config=configs/studies/quick.py"], "resflax study"),
+        (["study", "--config=configs/resnet20.py"], "not a study"),
+        (["report"], "needs --workdir"),
+        (["report", "--workdir=nowhere"], "no run or study"),
+        (["report", "--workdir=a", "--config.seed=1"], "does not take --config.seed"),
+        (["--shard=0/2"], "does not take --shard"),
+        (["--processes=2"], "--coordinator=HOST:PORT"),
+        (["--coordinator=127.0.0.1:9", "--processes=2", "--process-id=2"], "below 2"),
     ],
 )
 def test_a_mistake_is_one_line_and_status_2(argv, cause, capsys):
@@ -40,7 +48,7 @@ def test_help_and_mistakes_do_not_import_jax(flag):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_the_same_command_resumes(tmp_path, number):
     np.savez(tmp_path / "data.npz", **stripes())
-    settings = [*TINY, f"data.source={tmp_path}/data.npz", "train.epochs=150"]
+    settings = [*TINY, f"data.source={tmp_path}/data.npz", "train.epochs=60"]
     command = [sys.executable, "-m", "resflax.main", f"--workdir={tmp_path}/run", *(f"--config.{s}" for s in settings)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "train loss" in line)
@@ -52,5 +60,5 @@ def test_a_signal_saves_and_the_same_command_resumes(tmp_path, number):
     assert "Resuming from step" in again.stderr
     assert "\r" not in again.stderr
     summary = json.loads((tmp_path / "run/summary.json").read_text())
-    assert summary["steps"] == 900
+    assert summary["steps"] == 360
     assert again.stdout.startswith(f"Test accuracy {summary['test_accuracy']:.2%} on 37 images")

@@ -10,9 +10,10 @@ import resflax
 from benchmarks.cases import CLASSES, Case, Runner
 from benchmarks.peers import jax_peak_bytes
 from resflax import hardware
-from resflax.commands.train import build_recipe
+from resflax.commands.workbench import build_recipe
 from resflax.config import overridden
 from resflax.data.arrays import from_arrays
+from resflax.training.devices import Devices
 from resflax.training.state import TrainState
 from resflax.training.trainer import Trainer
 
@@ -31,8 +32,9 @@ def build(
     fastest = {name: op for name, op in device.fastest.items() if name not in without}
     device = dataclasses.replace(device, fastest=fastest, eval_batch_size=case.batch, **tuning)
     data = from_arrays([case.data(batches)] * 2)
-    recipe = build_recipe(config, CLASSES, device)
-    trainer = Trainer(recipe, device, data, seed=0, rate=case.rate, epochs=1000, batch_size=case.batch)
+    recipe = build_recipe(config, CLASSES, device, Devices(jax.devices()[:1]))
+    splits = recipe.devices.put(data.splits())
+    trainer = Trainer(recipe, device, data, splits, epochs=1000, batch_size=case.batch).at(0, case.rate)
     state = trainer.initial_state()
     trainer.compile()
     return trainer, state
@@ -50,7 +52,7 @@ def prepare(case: Case, batches: int, **options: Any) -> Runner:
 
     return Runner(
         train=train,
-        infer=lambda: trainer.score(state.variables, "test", exact=False),
+        infer=lambda: trainer.logits(state.variables, "test", exact=False),
         parameters=sum(weight.size for weight in jax.tree.leaves(state.variables["params"])),
         device_peak_bytes=jax_peak_bytes,
         libraries=("flax",),

@@ -12,11 +12,12 @@ from resflax import hardware
 from resflax.data.sources import shape_and_classes
 from resflax.gradients.compare import TOLERANCE, Comparison, relative_errors
 from resflax.gradients.coverage import without_rule
-from resflax.models.build import build_network, count_parameters
+from resflax.models.anatomy import list_layers
+from resflax.models.build import build_network
 from resflax.ops.rules import Ops, select_ops
-from resflax.runs.checkpoints import by_name
+from resflax.runs.arrays import by_name
 from resflax.training.losses import build_loss
-from resflax.training.steps import training_loss
+from resflax.training.steps import forward
 
 BATCH = 2
 
@@ -36,7 +37,7 @@ def main(config: ConfigDict) -> None:
 def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple[Comparison, dict[str, list[str]]]:
     """Compare the gradients of one training step on random images, and list what has no hand-derived rule."""
     network = build_network(config.model, classes, Ops(), jnp.float32)
-    count_parameters(network, shape, classes)  # For its refusal of a network that does not fit the data.
+    list_layers(network, shape, classes)  # For its refusal of a network that does not fit the data.
     random, key = np.random.default_rng(config.seed), jax.random.key(config.seed)
     images = jnp.asarray(random.integers(256, size=(BATCH, *shape), dtype=np.uint8))
     labels = jnp.asarray(random.integers(classes, size=BATCH))
@@ -50,7 +51,7 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
     def objective(gradients: str) -> Callable[[Any], jax.Array]:
         ops = select_ops(gradients, device.fastest)
         network, loss = build_network(config.model, classes, ops, jnp.float64), build_loss(config.loss, ops)
-        return lambda p: training_loss(network, loss, {**variables, "params": p}, images, labels, key)[0]
+        return lambda p: loss(forward(network, {**variables, "params": p}, images, key)[0], labels)
 
     params = jax.tree.map(perturbed, variables["params"])
     with jax.enable_x64(True):

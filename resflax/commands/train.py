@@ -1,36 +1,36 @@
 """`resflax train`: trains a config, or resumes it."""
 
-import functools
-import os
-from contextlib import AbstractContextManager, nullcontext
+import contextlib
 from threading import Event
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from resflax import hardware
+from resflax import cluster, hardware
+from resflax.analysis.run_report import write_run_report
+from resflax.analysis.wording import accuracy_of
+from resflax.commands.continuation import Parent
+from resflax.commands.workbench import Workbench
 from resflax.config import checked, flatten, unread
-from resflax.data.augment import augment
-from resflax.data.dataset import Dataset
-from resflax.data.sources import load_dataset
-from resflax.errors import UserError
-from resflax.models.build import build_network, count_parameters
-from resflax.ops.rules import select_ops
-from resflax.runs.checkpoints import Checkpoints, weights_sha256
-from resflax.runs.folder import RunFolder, describe_run
-from resflax.runs.metrics import MetricsWriter, Row, read_history
+from resflax.errors import DivergedError, UserError
+from resflax.runs import identity
+from resflax.runs.arrays import weights_sha256
+from resflax.runs.checkpoints import Checkpoints
+from resflax.runs.details import save_details
+from resflax.runs.folder import Record, Row, RunFolder, Workdir, describe_run
+from resflax.runs.metrics import MetricsWriter
 from resflax.training.display import Display, say
+from resflax.training.inspection import gather_details
 from resflax.training.loop import Loop
-from resflax.training.losses import build_loss
-from resflax.training.optimizers import build_optimizer
+from resflax.training.memory import explaining_exhaustion
 from resflax.training.profile import write_profile
-from resflax.training.schedules import rate_factor
 from resflax.training.signals import stop_on_signal
-from resflax.training.steps import Recipe
 from resflax.training.trainer import Trainer
 
-Workdir = str | os.PathLike[str] | None
+Stopper = contextlib.AbstractContextManager[Event]
+"""Gives the event that asks a run to save and stop."""
 
 
 class Result(NamedTuple):
@@ -44,85 +44,120 @@ def train(config: ConfigDict, workdir: Workdir = None, data: Any = None) -> Resu
     `data` replaces `config.data.source` with arrays: `((x_train, y_train), (x_test, y_test))`, or a dict with
     those four names.
     """
-    folder = run(config, workdir, data, nullcontext(Event()))
-    return Result(folder.summary(), read_history(folder.path))
+    run = Run(checked(config), Workbench(data))
+    return run.complete(RunFolder.of(workdir, run.record), contextlib.nullcontext(Event()))
 
 
 def main(config: ConfigDict, workdir: Workdir) -> None:
     """The command: like `train`, but it saves and stops on a signal, and prints the result."""
-    folder = run(config, workdir, None, stop_on_signal())
-    summary = folder.summary()
-    print(
-        f"Test accuracy {summary['test_accuracy']:.2%} on {summary['test_examples']:,} images"
-        f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
-        f" {summary['images_per_second']:,.0f} images/s). Saved in {folder.path}"
-    )
-
-
-def run(config: ConfigDict, workdir: Workdir, arrays: Any, stopper: AbstractContextManager[Event]) -> RunFolder:
-    """Bring the run to its end, unless the event that `stopper` gives is set first."""
-    config = checked(config)
-    hardware.prepare_process()
-    data = load_dataset(config.data, arrays)
-    require_fit(config, data)
-    settings = flatten(config) | ({} if arrays is None else {"data.source": None})
-    folder = RunFolder(workdir, describe_run(settings, data.class_names, data.image_shape, data.fingerprint()))
-    if folder.finished:
-        say(f"{folder.path} has already finished.")
-        return folder
-
-    device = hardware.detect(config.precision)
-    recipe = build_recipe(config, len(data.class_names), device)
-    parameters = count_parameters(recipe.network, data.image_shape, len(data.class_names))
-    trainer = Trainer(recipe, device, data, seed=config.seed, rate=config.optimizer.learning_rate, **config.train)
-    with folder.claim(), stopper as stop:
-        announce(config, device, data, parameters, folder)
-        with Checkpoints(folder.path) as checkpoints:
-            loop = Loop(trainer, checkpoints, config.checkpoint.every_seconds, stop)
-            if config.profile:
-                write_profile(trainer, folder.path / "profile")
-                say(f"Wrote a profile to {folder.path / 'profile'}")
-            with MetricsWriter(folder.path) as metrics, Display(trainer.total_steps) as display:
-                variables = loop.run(metrics, display)
-            summary = loop.results(variables) | {
-                "test_examples": len(data.test.labels),
-                "parameters": parameters,
-                "device": device.name,
-                "precision": jnp.dtype(device.dtype).name,
-                "weights_sha256": weights_sha256(variables),
-            }
-        folder.finish(summary)
-    return folder
-
-
-def build_recipe(config: ConfigDict, num_classes: int, device: hardware.Hardware) -> Recipe:
-    ops = select_ops(config.gradients, device.fastest)
-    return Recipe(
-        network=build_network(config.model, num_classes, ops, device.dtype),
-        loss=build_loss(config.loss, ops),
-        optimizer=build_optimizer(config.optimizer),
-        rate_factor=functools.partial(rate_factor, config.schedule),
-        augment=functools.partial(augment, **config.augment),
-    )
-
-
-def require_fit(config: ConfigDict, data: Dataset) -> None:
-    """Check the settings whose limits come from the data."""
-    examples, side = len(data.train.labels), min(data.image_shape[:2])
-    if config.train.batch_size > examples:
-        raise UserError(
-            f"train.batch_size is {config.train.batch_size:,}; lower it to the {examples:,} training images."
+    run = Run(config, Workbench())
+    folder = RunFolder.of(workdir, run.record)
+    summary, _ = run.complete(folder, stop_on_signal())
+    if cluster.is_first():
+        print(
+            f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
+            f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
+            f" {summary['images_per_second']:,.0f} images/s). Saved in {folder.path}"
         )
-    for name in ("crop", "cutout"):
-        if config.augment[name] >= side:
-            raise UserError(f"augment.{name} is {config.augment[name]}, but must be below the images' {side} pixels.")
 
 
-def announce(config: ConfigDict, device: hardware.Hardware, data: Dataset, parameters: int, folder: RunFolder) -> None:
+class Run:
+    """A checked config with its data. `record` says which run it is.
+
+    `with_gradients` adds the size of each layer's gradient to the report, which takes one more compilation.
+    """
+
+    def __init__(self, config: ConfigDict, bench: Workbench, with_gradients: bool = False) -> None:
+        self.parent = Parent(config.continue_from) if config.continue_from else None
+        self.config = self.parent.with_split(config) if self.parent else config
+        self.bench, self.with_gradients = bench, with_gradients
+        settings = flatten(self.config) | ({} if bench.arrays is None else {"data.source": None})
+        parent_sha256 = self.parent.weights_sha256 if self.parent else None
+        self.record = describe_run(settings, bench.data(self.config), parent_sha256)
+        require_same_everywhere(self.record)
+        if self.parent:
+            self.parent.require_continuable(self.record)
+
+    def complete(self, folder: RunFolder, stopper: Stopper) -> Result:
+        """Bring the run to its end in `folder`, unless it is stopped first."""
+
+        def finished() -> list[Any] | None:
+            folder.require_same_run(self.record)
+            return [summary, folder.history()] if (summary := folder.summary()) else None
+
+        with contextlib.ExitStack() as held:
+            held.enter_context(cluster.explaining_loss())
+            held.enter_context(explaining_exhaustion())
+            if not (result := cluster.from_first(finished)):
+                trainer = self.bench.trainer(self.config)
+                cluster.from_first(lambda: held.enter_context(folder.claim(say)))
+                if not (result := cluster.from_first(finished)):
+                    return self._train(trainer, folder, held.enter_context(stopper))
+        say(f"{folder.path} has already finished.")
+        return Result(*result)
+
+    def _train(self, trainer: Trainer, folder: RunFolder, stop: Event) -> Result:
+        announce(self.config, trainer, folder)
+        trainer.compile()
+        try:
+            with Checkpoints(folder.path) as checkpoints:
+                loop = self._start(trainer, folder, checkpoints, stop)
+                with MetricsWriter(folder.path) as metrics, Display(trainer.total_steps) as display:
+                    weights = loop.run(metrics, display)
+                scores, logits = loop.results(weights)
+        except DivergedError as error:
+            message = str(error)
+            cluster.from_first(lambda: folder.diverge(message))
+            cluster.from_first(lambda: write_run_report(folder))
+            raise
+        summary = scores | {
+            "test_examples": len(logits),
+            "parameters": trainer.parameters,
+            "flops": trainer.flops(),
+            "device": trainer.hardware.name,
+            "devices": trainer.devices.count,
+            "precision": jnp.dtype(trainer.hardware.dtype).name,
+            "weights_sha256": weights_sha256(weights),
+        }
+
+        def finish() -> list[Any]:
+            save_details(folder.path, gather_details(trainer, weights, "test", logits, self.with_gradients))
+            write_run_report(folder, summary)
+            folder.finish(summary)
+            return [summary, loop.progress.history]
+
+        return Result(*cluster.from_first(finish))
+
+    def _start(self, trainer: Trainer, folder: RunFolder, checkpoints: Checkpoints, stop: Event) -> Loop:
+        def open_folder() -> Any:
+            start = checkpoints.restore(say)
+            if start is None and self.parent:
+                start = self.parent.last_checkpoint(trainer.state_shapes())
+            folder.begin(self.record)  # Last, so that a refused run leaves the folder free for a corrected one.
+            return start
+
+        start = cluster.from_first(open_folder)
+        if self.config.profile:
+            write_profile(trainer, folder.path / "profile")
+            say(f"Wrote a profile to {folder.path / 'profile'}")
+        return Loop(trainer, start, checkpoints, self.config.checkpoint.every_seconds, stop)
+
+
+def require_same_everywhere(record: Record) -> None:
+    changes = identity.differences(cluster.from_first(lambda: identity.as_json(record)), record)
+    if cluster.highest(len(changes))[0]:
+        detail = f" Beside the first, in this one {'; '.join(changes)}." if changes else ""
+        raise UserError(f"The processes were given different runs.{detail} Give each the same config and data.")
+
+
+def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
+    data, device = trainer.data, trainer.hardware
     sizes = ", ".join(f"{len(split.labels):,} {name}" for name, split in data.splits().items())
+    devices = f"{trainer.devices.count} x " * (trainer.devices.count > 1) + device.name
+    processes = f" ({jax.process_count()} processes)" * (jax.process_count() > 1)
     say(
-        f"{config.name} on {device.name} in {jnp.dtype(device.dtype).name}: {parameters:,} parameters; {sizes} images"
-        f" of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
+        f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}: {trainer.parameters:,} parameters;"
+        f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
     )
     if warning := hardware.unused_gpu_warning():
         say(warning)

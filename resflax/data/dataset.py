@@ -1,6 +1,7 @@
 """A data set in memory, and the ways to cut one down."""
 
 import dataclasses
+import functools
 import hashlib
 from typing import Annotated, NamedTuple
 
@@ -33,6 +34,7 @@ class Dataset:
         every = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in every.items() if split is not None}
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of every pixel and label."""
         digest = hashlib.sha256()

@@ -5,15 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
-from flax.errors import FlaxError
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
 from resflax import extensions
 from resflax.config import blocks_per_stage
-from resflax.errors import UserError, first_line
+from resflax.errors import UserError
 from resflax.models.block import ResidualBlock
 from resflax.models.cnn import CNN
 from resflax.models.layers import Layers
@@ -33,7 +30,7 @@ def build_network(model: ConfigDict, num_classes: int, ops: Ops, dtype: DTypeLik
         body = ResNet(**common, **fields_from(model, ResNet) | derived)
     else:
         body = extensions.configure(extensions.resolve(model.name), common, model.options)()
-    return Network(body, layers, model.input_norm, dtype)
+    return Network(body, layers, model.input_norm, dtype, model.whiten)
 
 
 def fields_from(model: ConfigDict, cls: type) -> dict[str, Any]:
@@ -48,16 +45,3 @@ def block_maker(model: ConfigDict, layers: Layers) -> Callable[..., nn.Module]:
             raise UserError(f"model.{name} is {model[name]}, but {model.block} has no `{name}` field to receive it.")
     offered = {"layers": layers, "order": model.order, "shortcuts": model.shortcuts, "projection": model.projection}
     return extensions.configure(block, offered, model.options, features=1, stride=1, name="block")
-
-
-def count_parameters(network: Network, image_shape: tuple[int, ...], num_classes: int) -> int:
-    """The number of trainable weights. This compiles nothing, and refuses a network that does not fit the data."""
-    images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
-    try:
-        logits, variables = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
-    except (ValueError, TypeError, FlaxError) as error:
-        size = "x".join(map(str, image_shape))
-        raise UserError(f"The model fails on {size} images: {first_line(error)}") from error
-    if logits.shape != (2, num_classes):
-        raise UserError(f"The model returns shape {logits.shape} for 2 images, but must return (2, {num_classes}).")
-    return sum(weight.size for weight in jax.tree.leaves(variables["params"]))

@@ -10,24 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax.nn import initializers
 
+from resflax.models.initializers import INITIALIZERS
 from resflax.ops.arrays import Features, Images
 from resflax.ops.dropout import dropout_mask
-from resflax.ops.norm import normalize
+from resflax.ops.norm import normalize, warming_decay
 from resflax.ops.rules import Ops
 from resflax.ops.windows import Padding, Size, pair
-
-
-def tutorial_uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Uniform within 0.01 of zero for filters, and within 0.1 for dense weights."""
-    limit = 0.01 if len(shape) == 4 else 0.1
-    return jax.random.uniform(key, shape, minval=-limit, maxval=limit)
-
-
-INITIALIZERS: dict[str, nn.initializers.Initializer] = {
-    "he": initializers.variance_scaling(2.0, "fan_in", "normal"),
-    "glorot": initializers.glorot_uniform(),
-    "tutorial": tutorial_uniform,  # type: ignore[dict-item]
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +28,7 @@ class Layers:
     conv_bias: bool = False
     dense_bias: bool = True
     patches: bool = False
+    norm_scale: bool = True
     norm_momentum: float = 0.9
     norm_epsilon: float = 1e-5
 
@@ -97,7 +86,7 @@ class BatchNorm(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         ops, channels, epsilon = self.layers.ops, x.shape[-1], self.layers.norm_epsilon
-        scale = self.param("scale", initializers.ones, channels)
+        scale = self.param("scale", initializers.ones, channels) if self.layers.norm_scale else jnp.ones(channels)
         bias = self.param("bias", initializers.zeros, channels)
         mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         variance = self.variable("batch_stats", "variance", jnp.ones, channels)
@@ -105,9 +94,7 @@ class BatchNorm(nn.Module):
         if not train:
             return normalize(x, scale, bias, mean.value, variance.value, epsilon=epsilon)
         if not self.is_initializing():
-            # The momentum climbs from zero. So the first batch replaces the initial values outright, and a short
-            # run averages over about its latest tenth, not over weights that it has long since left behind.
-            momentum = jnp.minimum(self.layers.norm_momentum, updates.value / (updates.value + 10))
+            momentum = warming_decay(self.layers.norm_momentum, updates.value)
             for running, batch in zip((mean, variance), ops.moments(jax.lax.stop_gradient(x)), strict=True):
                 running.value = momentum * running.value + (1 - momentum) * batch
             updates.value = updates.value + 1

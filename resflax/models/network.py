@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from resflax.models.layers import Layers
+from resflax.models.whitening import Whitening
 from resflax.ops.arrays import Features, Images, spread, widen
 from resflax.ops.norm import moments
 
@@ -16,6 +17,7 @@ class Network(nn.Module):
     layers: Layers
     input_norm: str
     dtype: DTypeLike
+    whiten: bool = False
 
     @nn.compact
     def __call__(self, pixels: Images, train: bool) -> Features:
@@ -29,4 +31,5 @@ class Network(nn.Module):
             x = (x - spread(mean.value, x)) / spread(jnp.where(std.value > 0, std.value, 1), x)
         else:
             x = x / 255
-        return widen(self.body(x.astype(self.dtype), train=train))
+        x = Whitening(self.layers, self.dtype, name="whiten")(x) if self.whiten else x.astype(self.dtype)
+        return widen(self.body(x, train=train))

@@ -44,3 +44,16 @@ def gelu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
     """The product rule."""
     wide = widen(x)
     return (widen(dy) * (normal_cdf(wide) + wide * normal_pdf(wide))).astype(x.dtype)
+
+
+def silu(x: jax.Array) -> jax.Array:
+    """x times the logistic function s(x) = 1 / (1 + exp(-x))."""
+    wide = widen(x)
+    return (wide * lax.logistic(wide)).astype(x.dtype)
+
+
+def silu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
+    """The product rule, where the slope of s is s * (1 - s)."""
+    wide = widen(x)
+    s = lax.logistic(wide)
+    return (widen(dy) * s * (1 + wide * (1 - s))).astype(x.dtype)

@@ -5,6 +5,7 @@ y = scale * z + bias
 """
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from resflax.ops.arrays import PerChannel, channel_sum, spread, widen
@@ -15,6 +16,15 @@ def moments(x: jax.Array) -> tuple[PerChannel, PerChannel]:
     count = x.size // x.shape[-1]
     mean = channel_sum(x) / count
     return mean, channel_sum((widen(x) - spread(mean, x)) ** 2) / count
+
+
+def warming_decay(decay: float, updates: jax.Array) -> jax.Array:
+    """The decay of a running average after so many updates. It climbs from zero to `decay`.
+
+    So the first update replaces the initial value outright, and a short run averages over about its latest tenth,
+    not over weights that it has long since left behind.
+    """
+    return jnp.minimum(decay, updates / (updates + 10))
 
 
 def normalize(

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from resflax.ops.activations import gelu, gelu_backward, relu, relu_backward, tanh, tanh_backward
+from resflax.ops.activations import gelu, gelu_backward, relu, relu_backward, silu, silu_backward, tanh, tanh_backward
 from resflax.ops.arrays import is_float
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
@@ -60,6 +60,7 @@ class Ops:
     tanh: Op = Op(tanh, tanh_backward)
     relu: Op = Op(relu, relu_backward)
     gelu: Op = Op(gelu, gelu_backward)
+    silu: Op = Op(silu, silu_backward)
     dropout: Op = Op(dropout, dropout_backward)
     pad_shortcut: Op = Op(pad_shortcut, pad_shortcut_backward)
     cross_entropy: Op = Op(cross_entropy, cross_entropy_backward)

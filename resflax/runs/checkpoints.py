@@ -1,91 +1,159 @@
-"""Orbax checkpoints, written in the background."""
+"""Orbax checkpoints, written in the background and verified when they are read.
 
-import copy
-import dataclasses
+Orbax works in a scratch folder, and its files are then copied: their checksums first, and its mark of completion last.
+So a save needs no rename in the run folder, and neither a half-written nor a damaged checkpoint is ever trusted.
+"""
+
+import contextlib
 import hashlib
+import json
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self
 
-import jax
-import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 
-from resflax.errors import UserError
-from resflax.runs.metrics import Row
+from resflax import cluster
+from resflax.errors import UserError, first_line
+from resflax.runs.location import Location
 
-
-@dataclasses.dataclass
-class Progress:
-    """The part of a run's state that lives on the host."""
-
-    history: list[Row] = dataclasses.field(default_factory=list)
-    train_seconds: float = 0.0
-    best: dict[str, Any] | None = None
-    """The weights that have scored best on the validation split."""
-    best_epoch: int | None = None
+CHECKSUMS, COMPLETE = "checksums.json", "commit_success.txt"
+Items = dict[str, dict[str, Any]]
+"""`progress`, which is JSON, and `state` and perhaps `best`, which are NumPy arrays by name and open on any device."""
 
 
-def by_name(tree: Any) -> dict[str, Any]:
-    """A tree's arrays under names such as `params.body.head.kernel`, which depend on no library's classes."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def shaped_like(template: Any, arrays: dict[str, Any]) -> Any:
-    """The inverse of `by_name`."""
-    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in by_name(template)])
-
-
-def weights_sha256(variables: dict[str, Any]) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(by_name(variables).items()):
-        digest.update(name.encode() + np.asarray(array).tobytes())
-    return digest.hexdigest()
+class DamagedError(Exception):
+    """A checkpoint is incomplete, or is no longer what was written."""
 
 
 class Checkpoints:
-    """The two newest checkpoints of a run. They hold NumPy arrays, and so open on any device."""
+    """The two newest checkpoints of a run."""
 
-    def __init__(self, folder: epath.PathLike) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(epath.Path(folder, "checkpoints").resolve(), options=options)
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder / "checkpoints"
+        self._newest: int | None = None
+        self._writer = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Wait for the last save."""
-        self._manager.close()
+        self._writer.shutdown()
+        self.wait()
 
     def wait(self) -> None:
-        self._manager.wait_until_finished()
+        """Wait for the last save, and raise its error if it failed."""
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
-    def newest(self) -> int | None:
-        return self._manager.latest_step()
+    @cluster.first_only
+    def save(self, number: int, items: Items) -> None:
+        """Start to save, and return without waiting for the disk."""
+        self.wait()
+        if number != self._newest:
+            self._saving = self._writer.submit(self._write, number, items)
 
-    def save(self, state: Any, progress: Progress) -> None:
-        """Start to save `state`, a training state of NumPy arrays, and return without waiting for the disk."""
-        record = {key: copy.copy(value) for key, value in vars(progress).items() if key != "best"}
-        items = {"state": ocp.args.StandardSave(by_name(state)), "progress": ocp.args.JsonSave(record)}
-        if progress.best:
-            items["best"] = ocp.args.StandardSave(by_name(progress.best))
-        # An epoch's last step can be saved both before and after its scoring, so scoring counts towards the number.
-        self._manager.save(int(state.step) + len(progress.history), args=ocp.args.Composite(**items))
+    def restore(self, say: Callable[[str], None]) -> Items | None:
+        """The newest checkpoint that is whole, if there is one."""
+        numbers = sorted((int(name) for name in self._folder.names() if name.isdecimal()), reverse=True)
+        for number in numbers:
+            try:
+                items, self._newest = read(self._folder / str(number)), number
+                return items
+            except DamagedError as damage:
+                instead = "the start" if number == numbers[-1] else "the one before"
+                say(f"The checkpoint {self._folder / str(number)} is {damage}. Going back to {instead}.")
+        return None
 
-    def restore(self, template: Any) -> tuple[Any, Progress]:
-        """Read the newest checkpoint into the structure of `template`, and put the state on the device."""
-        progress = Progress(**self._read("progress", ocp.args.JsonRestore()))
-        if progress.best_epoch:
-            progress.best = shaped_like(template.variables, self.arrays("best"))
-        return jax.device_put(shaped_like(template, self.arrays("state"))), progress
-
-    def arrays(self, item: str) -> dict[str, np.ndarray]:
-        """The newest checkpoint's `state` or `best`, by name."""
-        return self._read(item, ocp.args.StandardRestore())
-
-    def _read(self, item: str, how: Any) -> Any:
+    def _write(self, number: int, items: Items) -> None:
+        target = self._folder / str(number)
+        target.remove()  # What a killed save left there.
         try:
-            return self._manager.restore(self.newest(), args=ocp.args.Composite(**{item: how}))[item]
-        except (OSError, ValueError, KeyError) as error:
-            path = self._manager.directory / str(self.newest())
-            raise UserError(f"The checkpoint {path} is damaged. Move it away to resume from the one before.") from error
+            write(target, items)
+        except UserError:
+            with contextlib.suppress(UserError):
+                target.remove()  # On a full disk, give the space back.
+            raise
+        kept, self._newest = {str(number), str(self._newest)}, number
+        for name in self._folder.names():
+            if name.partition(".")[0].isdecimal() and name not in kept:
+                (self._folder / name / COMPLETE).remove()
+                (self._folder / name).remove()
+
+
+def checkpointer(items: list[str]) -> ocp.Checkpointer:
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    for name in items:
+        if name == "progress":
+            handler: Any = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
+            kinds: Any = ocp.args.JsonSave, ocp.args.JsonRestore
+        else:
+            handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+            kinds = ocp.args.StandardSave, ocp.args.StandardRestore
+        for kind in kinds:
+            handlers.add(name, kind, handler)
+    options = ocp.CompositeOptions(multiprocessing_options=alone)
+    composite = ocp.CompositeCheckpointHandler(handler_registry=handlers, composite_options=options)
+    return ocp.Checkpointer(composite, multiprocessing_options=alone)
+
+
+def write(target: Location, items: Items) -> None:
+    how = {name: (ocp.args.JsonSave if name == "progress" else ocp.args.StandardSave)(items[name]) for name in items}
+    try:
+        with tempfile.TemporaryDirectory(prefix="resflax-") as scratch, checkpointer(list(items)) as orbax:
+            root = Path(scratch, "checkpoint")
+            orbax.save(root, args=ocp.args.Composite(**how))
+            files = {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+    except (OSError, ValueError) as error:
+        raise no_scratch_space(error) from error
+    complete = files.pop(COMPLETE, b"complete")
+    (target / CHECKSUMS).write_json({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
+    for name, data in [*files.items(), (COMPLETE, complete)]:
+        (target / name).write(data)
+
+
+def read(source: Location) -> Items:
+    if not (source / COMPLETE).is_file():
+        raise DamagedError("incomplete")
+    files = source.read_all()
+    verified = verify(files)
+    names = [name for name in ("progress", "state", "best") if any(file.startswith(f"{name}/") for file in files)]
+    how = {name: ocp.args.JsonRestore() if name == "progress" else ocp.args.StandardRestore() for name in names}
+    with tempfile.TemporaryDirectory(prefix="resflax-") as scratch, checkpointer(names) as orbax:
+        try:
+            for name, data in files.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(data)
+        except OSError as error:
+            raise no_scratch_space(error) from error
+        try:
+            items = dict(orbax.restore(scratch, args=ocp.args.Composite(**how)))
+            return {
+                name: items[name] for name in ("progress", "state", *["best"] * bool(items["progress"]["best_epoch"]))
+            }
+        except Exception as error:  # Orbax has no exception of its own for a bad file.
+            if verified:
+                raise
+            raise DamagedError("damaged") from error
+
+
+def verify(files: dict[str, bytes]) -> bool:
+    """Raise if a file differs from its checksum, and return whether the checkpoint has checksums at all."""
+    try:
+        expected = dict(json.loads(files.get(CHECKSUMS, "{}")))
+    except (ValueError, TypeError) as error:
+        raise DamagedError(f"damaged in {CHECKSUMS}") from error
+    for name, checksum in expected.items():
+        if hashlib.sha256(files.get(name, b"")).hexdigest() != checksum:
+            raise DamagedError(f"damaged in {name}")
+    return bool(expected)
+
+
+def no_scratch_space(error: Exception) -> UserError:
+    remedy = "Free some space there, or set TMPDIR to another folder."
+    return UserError(f"Cannot stage a checkpoint in {tempfile.gettempdir()}: {first_line(error)}. {remedy}")

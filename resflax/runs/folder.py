@@ -1,104 +1,100 @@
-"""The run folder: who may use it, and its JSON files."""
+"""The run folder: which run it holds, who may use it, and its JSON files."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
-from typing import Any
-
-import filelock
-from etils import epath
+from typing import Any, Self
 
 from resflax import __version__
+from resflax.data.dataset import Dataset
 from resflax.errors import UserError
-from resflax.runs import identity
+from resflax.runs import identity, locks
+from resflax.runs.location import PARTIAL, Location
 
 FORMAT_VERSION = 1
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-LOCK = ".lock"
+Workdir = str | os.PathLike[str] | None
+Record = dict[str, Any]
+"""The contents of `config.json`."""
+Row = dict[str, float]
+"""One epoch's metrics."""
 
 
-def describe_run(
-    settings: dict[str, Any], class_names: tuple[str, ...], image_shape: tuple[int, ...], data_fingerprint: str
-) -> dict[str, Any]:
-    """The contents of `config.json`."""
+def describe_run(settings: dict[str, Any], data: Dataset, parent_sha256: str | None = None) -> Record:
     return {
         "format_version": FORMAT_VERSION,
         "settings": settings,
-        "class_names": class_names,
-        "image_shape": image_shape,
-        "data_fingerprint": data_fingerprint,
+        "class_names": data.class_names,
+        "image_shape": data.image_shape,
+        "data_fingerprint": data.fingerprint,
         "code_fingerprints": identity.code_fingerprints(settings),
+        "parent_sha256": parent_sha256,
         "versions": {"resflax": __version__} | {name: metadata.version(name) for name in LIBRARIES},
     }
 
 
-def write_whole(path: epath.Path, text: str) -> None:
-    """Replace a file so that a reader finds the old text or the new, and never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text)
-    partial.replace(path)
+def read_manifest(folder: Location, name: str, kind: str, key: str) -> dict[str, Any] | None:
+    """The JSON file, with `key` in it, that marks `folder` as one of ours. None if the folder is free to use."""
+    saved = (folder / name).read_json()
+    if saved is None and not folder.is_file():
+        litter = (locks.LOCK, locks.LEASE, name)
+        if all(found in litter or (found.startswith(".") and found.endswith(PARTIAL)) for found in folder.names()):
+            return None
+    if isinstance(saved, dict) and isinstance(version := saved.get("format_version"), int):
+        if version > FORMAT_VERSION:
+            raise UserError(f"{folder} is in {kind} format {version}, which needs a newer resflax.")
+        if key in saved:
+            return saved
+    raise UserError(f"{folder} exists and is not a resflax {kind}. Give a {kind}'s folder, or a new one to train in.")
 
 
 class RunFolder:
-    """The folder of the run that `record` describes. It refuses a folder that holds anything else."""
+    def __init__(self, path: Location) -> None:
+        self.path = path
 
-    def __init__(self, workdir: str | os.PathLike[str] | None, record: dict[str, Any]) -> None:
-        default = f"runs/{record['settings']['name']}-{identity.short_hash(record)}"
-        self.path = epath.Path(workdir or default).expanduser()
-        if "://" in str(self.path):
-            raise UserError(f"{self.path} is not a local folder. Mount the bucket, and give that path as the workdir.")
-        self._record = record
-        self._require_same_run()
+    @classmethod
+    def of(cls, workdir: Workdir, record: Record) -> Self:
+        return cls(Location.of(workdir or f"runs/{record['settings']['name']}-{identity.short_hash(record)}"))
 
-    @property
-    def finished(self) -> bool:
-        return (self.path / "summary.json").exists()
+    def record(self) -> Record | None:
+        """None if no run has begun here. A folder that holds something else is refused."""
+        return read_manifest(self.path, "config.json", "run", "data_fingerprint")
 
-    def summary(self) -> dict[str, Any]:
-        return self._read("summary.json")
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return (self.path / "summary.json").read_json()
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        self._write("summary.json", summary)
+    def divergence(self) -> str | None:
+        """How the run diverged, if it did."""
+        return ((self.path / "diverged.json").read_json() or {}).get("message")
 
-    @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
-        """Create the folder if need be, and keep other jobs out of it. The lock ends when its process does."""
-        lock = filelock.FileLock(self.path / LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise UserError(f"Another job is training in {self.path}. Wait for it, or use another workdir.") from error
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Use another workdir.") from error
-        try:
-            self._require_same_run()
-            if not (self.path / "config.json").exists():
-                self._write("config.json", self._record)
-            yield
-        finally:
-            lock.release()
+    def history(self) -> list[Row]:
+        return [json.loads(line) for line in ((self.path / "metrics.jsonl").read() or b"").splitlines()]
 
-    def _require_same_run(self) -> None:
-        if not self.path.exists():
-            return
-        if self.path.is_dir() and {p.name for p in self.path.iterdir()} <= {LOCK, ".config.json.partial"}:
-            return
-        saved = self._read("config.json") if (self.path / "config.json").exists() else {}
-        if not isinstance(saved, dict) or not {"format_version", "data_fingerprint"} <= saved.keys():
-            raise UserError(f"{self.path} exists and is not a resflax run. Use a new or empty folder as the workdir.")
-        if saved["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{self.path} is in run format {saved['format_version']}, which needs a newer resflax.")
-        if changes := identity.differences(saved, self._record):
+    def require_same_run(self, record: Record) -> None:
+        saved = self.record()
+        if saved and (changes := identity.differences(saved, record)):
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes)}. Use another workdir.")
 
-    def _read(self, name: str) -> Any:
+    @contextlib.contextmanager
+    def claim(self, say: Callable[[str], None]) -> Iterator[None]:
+        """Keep other jobs out. One may have used the folder until now, so look at it again once inside."""
+        unclaimed = self.path
         try:
-            return json.loads((self.path / name).read_bytes())
-        except ValueError as error:
-            raise UserError(f"{self.path / name} is not valid JSON. Restore it, or use another workdir.") from error
+            with locks.exclusive(unclaimed, say) as self.path:
+                yield
+        finally:
+            self.path = unclaimed
 
-    def _write(self, name: str, content: dict[str, Any]) -> None:
-        write_whole(self.path / name, json.dumps(content, indent=2) + "\n")
+    def begin(self, record: Record) -> None:
+        if self.record() is None:
+            (self.path / "config.json").write_json(record)
+        (self.path / "diverged.json").remove()
+
+    def diverge(self, message: str) -> None:
+        (self.path / "diverged.json").write_json({"message": message})
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        (self.path / "summary.json").write_json(summary)

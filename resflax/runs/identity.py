@@ -10,9 +10,14 @@ from resflax.settings import NOT_IDENTITY, SETTINGS, is_import_path
 CODE_SETTINGS = ("model.name", "model.block", "loss.name", "optimizer.name")
 
 
+def code_paths(settings: dict[str, Any]) -> list[str]:
+    """Everything that the settings name by import path."""
+    in_groups = [group.get("name") for group in settings["optimizer.groups"].values()]
+    return list(filter(is_import_path, [*(settings[key] for key in CODE_SETTINGS), *in_groups]))
+
+
 def code_fingerprints(settings: dict[str, Any]) -> dict[str, str]:
-    paths = [settings[key] for key in CODE_SETTINGS if is_import_path(settings[key])]
-    return {path: extensions.code_fingerprint(path) for path in paths}
+    return {path: extensions.code_fingerprint(path) for path in code_paths(settings)}
 
 
 def identity(record: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +33,7 @@ def identity(record: dict[str, Any]) -> dict[str, Any]:
         "the data": record["data_fingerprint"],
         "the list of classes": list(record["class_names"]),
         **code,
+        **({"the run that it continues": parent} if (parent := record.get("parent_sha256")) else {}),
     }
 
 
@@ -37,7 +43,11 @@ def as_json(value: Any) -> Any:
 
 
 def short_hash(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity(record), sort_keys=True).encode()).hexdigest()[:8]
+    return digest(identity(record))
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

@@ -5,11 +5,13 @@ from typing import Self
 
 from tqdm import tqdm
 
-from resflax.runs.metrics import Row
+from resflax import cluster
+from resflax.runs.folder import Row
 
 BAR = "{percentage:3.0f}% {bar} step {n:,} of {total:,}, {remaining} left"
 
 
+@cluster.first_only
 def say(text: str) -> None:
     """Print a line above the progress bar."""
     tqdm.write(text, file=sys.stderr)
@@ -28,6 +30,7 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
+    @cluster.first_only
     def start(self, step: int, history: list[Row]) -> None:
         if step:
             say(f"Resuming from step {step:,}.")

@@ -8,29 +8,41 @@ from typing import Any
 import jax
 import numpy as np
 
+from resflax import cluster
 from resflax.errors import DivergedError, StoppedError
-from resflax.runs.checkpoints import Checkpoints, Progress
-from resflax.runs.metrics import MetricsWriter, Row
+from resflax.runs.checkpoints import Checkpoints, Items
+from resflax.runs.folder import Row
+from resflax.runs.metrics import MetricsWriter
+from resflax.training.devices import on_host
 from resflax.training.display import Display
+from resflax.training.progress import Progress, from_items, to_items
+from resflax.training.scoring import Score
 from resflax.training.state import Tally, TrainState, Variables
 from resflax.training.trainer import Trainer
 
+CALL_SECONDS = 1.0
+"""A call takes no more steps than fit in this time, so that a signal is answered soon."""
+
 
 class Loop:
-    """Trains from the newest checkpoint, or from the start, to the last epoch.
+    """Trains from the checkpoint `start`, or from initial weights, to the last epoch.
 
-    The clock and `stop` only choose the call after which to save, so they have no effect on the result.
+    The clock and `stop` only choose where calls end and after which one to save, so they have no effect on the result.
     """
 
-    def __init__(self, trainer: Trainer, checkpoints: Checkpoints, save_every: float, stop: threading.Event) -> None:
+    def __init__(
+        self, trainer: Trainer, start: Items | None, checkpoints: Checkpoints, save_every: float, stop: threading.Event
+    ) -> None:
         self.trainer, self.checkpoints, self.save_every, self.stop = trainer, checkpoints, save_every, stop
-        if checkpoints.newest() is None:
+        if start is None:
             self.state, self.progress = trainer.initial_state(), Progress()
         else:
-            self.state, self.progress = checkpoints.restore(trainer.state_shapes())
-        trainer.compile()
+            state, self.progress = from_items(trainer.state_shapes(), start)
+            self.state = trainer.devices.put(state)
         self.step = int(self.state.step)
         self.saved_at = time.monotonic()
+        self.seconds_per_step = CALL_SECONDS
+        self.test_logits: np.ndarray | None = None
 
     def run(self, metrics: MetricsWriter, display: Display) -> Variables:
         """Return the weights to report: the best on the validation split if there is one, and otherwise the last."""
@@ -43,47 +55,58 @@ class Loop:
             metrics.write(history)
             display.row(history[-1])
         self.save()
-        return self.progress.best or self.state.variables
+        return self.progress.best or on_host(self.state.scored)
 
-    def results(self, variables: Variables) -> dict[str, Any]:
-        """The run's part of the summary, for the weights that `run` returned."""
-        trainer, progress = self.trainer, self.progress
+    def results(self, weights: Variables) -> tuple[dict[str, Any], np.ndarray]:
+        """The run's part of the summary, and the test set's logits, for the weights that `run` returned."""
+        trainer, progress, variables = self.trainer, self.progress, self.trainer.devices.put(weights)
         epoch = progress.best_epoch or trainer.epochs
-        scores = {key: value for key, value in progress.history[epoch - 1].items() if key.startswith(("test", "val"))}
-        if trainer.has_validation:
-            scores["test_loss"], scores["test_accuracy"] = trainer.score(
-                variables, "test", exact=True, between=self.save_if_due
-            )
+        scores = {key: value for key, value in progress.history[epoch - 1].items() if key.startswith("validation")}
+        # Views change the ranking of runs, so a validation split that is to rank them must have them too.
+        for split in ["validation"] * bool(scores and trainer.views) + ["test"]:
+            labels = trainer.data.splits()[split].labels
+            logits = self.test_logits
+            if logits is None:
+                logits = trainer.logits(variables, split, exact=True, between=self.check_in)
+            if trainer.views:
+                scores[f"{split}_accuracy_without_tta"] = Score.of(logits, labels).accuracy
+                logits = trainer.with_views(logits, variables, split, self.check_in)
+            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Score.of(logits, labels)
+        assert logits is not None
         return scores | {
             "epoch": epoch,
             "steps": self.step,
             "train_seconds": progress.train_seconds,
             "images_per_second": self.step * trainer.batch_size / progress.train_seconds,
-        }
+        }, logits
 
     def train_epoch(self, index: int, display: Display) -> None:
-        epoch, end = self.trainer.epoch(index), (index + 1) * self.trainer.steps_per_epoch
+        trainer = self.trainer
+        epoch, end = trainer.epoch(index), (index + 1) * trainer.steps_per_epoch
         while self.step < end:
-            self.save_if_due()
-            count = min(self.trainer.steps_per_call, end - self.step)
+            self.check_in()
+            count = min(trainer.steps_per_call, end - self.step, math.ceil(CALL_SECONDS / self.seconds_per_step))
             started = time.perf_counter()
-            self.state = self.trainer.advance(self.state, epoch, count)
-            loss = float(self.state.tally.loss)
-            self.progress.train_seconds += time.perf_counter() - started
-            self.step += count
+            self.state = trainer.advance(self.state, epoch, count, trainer.scales[index])
+            loss, self.step = float(self.state.tally.loss), int(self.state.step)
+            seconds = time.perf_counter() - started
+            self.progress.train_seconds += seconds
+            self.seconds_per_step = seconds / count
             self.require_finite(loss)
             display.advance(count)
 
     def finish_epoch(self, number: int) -> Row:
-        trainer, progress, variables = self.trainer, self.progress, self.state.variables
+        trainer, progress, variables = self.trainer, self.progress, self.state.scored
         seen = trainer.steps_per_epoch * trainer.batch_size
-        split = "validation" if trainer.has_validation else "test"
+        split = "validation" if trainer.data.validation else "test"
         is_final = split == "test" and number == trainer.epochs
-        score = trainer.score(variables, split, exact=is_final, between=self.save_if_due)
+        logits = trainer.logits(variables, split, exact=is_final, between=self.check_in)
+        self.test_logits = logits if is_final else None
+        score = Score.of(logits, trainer.data.splits()[split].labels)
         self.require_finite(score.loss)
         if split == "validation" and all(score.accuracy >= row["validation_accuracy"] for row in progress.history):
             progress.best, progress.best_epoch = on_host(variables), number
-        tally, self.state = self.state.tally, self.state._replace(tally=Tally.zero())
+        tally, self.state = self.state.tally, self.state._replace(tally=trainer.devices.put(Tally.zero()))
         return {
             "epoch": number,
             "step": self.step,
@@ -98,21 +121,20 @@ class Loop:
         if not math.isfinite(loss):
             raise DivergedError(f"The loss is {loss} at step {self.step:,}. Lower optimizer.learning_rate.")
 
-    def save_if_due(self) -> None:
-        if self.stop.is_set():
+    def check_in(self) -> None:
+        """Between calls: agree with the other processes on whether to save or stop, and on the next call's length."""
+        due = time.monotonic() - self.saved_at >= self.save_every
+        stop, save, self.seconds_per_step = cluster.highest(self.stop.is_set(), due, self.seconds_per_step)
+        if stop or save:
             self.save()
+        if stop:
+            cluster.from_first(self.checkpoints.wait)  # A scheduler may kill the whole job once one process exits.
             raise StoppedError(f"Stopped and saved at step {self.step:,}. Run the same command to resume.")
-        if time.monotonic() - self.saved_at >= self.save_every:
-            self.save()
 
     def save(self) -> None:
         state: TrainState = on_host(self.state)
         # The loss is a step behind the weights, and weights that are not finite must not replace a good checkpoint.
         self.require_finite(sum(float(np.abs(w).max(initial=0)) for w in jax.tree.leaves(state.variables)))
-        self.checkpoints.save(state, self.progress)
+        # An epoch's last step can be saved both before and after its scoring, so scoring counts towards the number.
+        self.checkpoints.save(self.step + len(self.progress.history), to_items(state, self.progress))
         self.saved_at = time.monotonic()
-
-
-def on_host(tree: Any) -> Any:
-    """Copy to NumPy. The next step overwrites the state where it lies."""
-    return jax.tree.map(np.array, jax.device_get(tree))

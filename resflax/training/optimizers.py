@@ -1,6 +1,8 @@
 """Optax optimisers, built from a config's `optimizer` section."""
 
-from collections.abc import Callable
+import fnmatch
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import jax
 import optax
@@ -8,26 +10,61 @@ from ml_collections import ConfigDict
 
 from resflax import extensions
 from resflax.errors import UserError
+from resflax.runs.arrays import by_name, shaped_like
+from resflax.settings import GROUP, WITH_MOMENTUM
+from resflax.training.muon import muon
 
 OptimizerAt = Callable[[jax.Array | float], optax.GradientTransformation]
 """Makes the optimiser for one step from that step's rate. The rate is data, so changing it compiles nothing."""
+BUILT_IN: dict[str, Callable[..., Any]] = {"sgd": optax.sgd, "adam": optax.adam, "adamw": optax.adamw, "muon": muon}
+REST = ""
+"""The group of the parameters that no pattern matches."""
 
 
 def build_optimizer(optimizer: ConfigDict) -> OptimizerAt:
-    built_in = {"sgd": optax.sgd, "adam": optax.adam, "adamw": optax.adamw}
-    factory = built_in.get(optimizer.name) or extensions.resolve(optimizer.name)
-    offered = {"weight_decay": optimizer.weight_decay}
-    if factory is optax.sgd:
-        offered["momentum"] = optimizer.momentum or None
-    make = extensions.configure(factory, offered, optimizer.options, learning_rate=1.0)
+    """Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none."""
+    main = {key: optimizer.get(key, default) for key, (default, _) in GROUP.items()}
+    if not optimizer.groups:
+        return single_optimizer(main)
+    makers = {REST: single_optimizer(main)}
+    for pattern, group in optimizer.groups.items():
+        # One optimiser's options mean nothing to another.
+        inherited = main if group.get("name", main["name"]) == main["name"] else main | {"options": {}}
+        makers[pattern] = single_optimizer(inherited | group)
+    return lambda rate: optax.partition(
+        {pattern: make(rate) for pattern, make in makers.items()},
+        lambda params: shaped_like(params, groups_of(by_name(params), optimizer.groups)),
+    )
+
+
+def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
+    if settings["rate_scale"] == 0:
+        return lambda rate: optax.set_to_zero()  # The compiler then drops the work of finding these gradients.
+    name, decay = settings["name"], settings["weight_decay"]
+    factory = BUILT_IN.get(name) or extensions.resolve(name)
+    offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if name in WITH_MOMENTUM else {})
+    make = extensions.configure(factory, offered, settings["options"], learning_rate=1.0)
 
     def at(rate: jax.Array | float) -> optax.GradientTransformation:
-        if optimizer.weight_decay and not extensions.takes(factory, "weight_decay"):
+        optimizer = make(learning_rate=rate * settings["rate_scale"])
+        if decay and not extensions.takes(factory, "weight_decay"):
             # An optimiser with no decay of its own gets the classic kind, added to the gradient.
-            return optax.chain(optax.add_decayed_weights(optimizer.weight_decay), make(learning_rate=rate))
-        return make(learning_rate=rate)
+            return optax.chain(optax.add_decayed_weights(decay), optimizer)
+        return optimizer
 
     return at
+
+
+def groups_of(names: Collection[str], patterns: Collection[str]) -> dict[str, str]:
+    """The pattern that each parameter belongs to: the longest that matches its name."""
+    groups = dict.fromkeys(names, REST)
+    for pattern in sorted(patterns, key=len):
+        matched = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        if not matched:
+            examples = ", ".join([*names][:2] + [*names][-1:])
+            raise UserError(f"optimizer.groups: {pattern} matches no parameter. They have names such as {examples}.")
+        groups |= dict.fromkeys(matched, pattern)
+    return groups
 
 
 def require_rate_outside_state(state: optax.OptState) -> None:

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from etils import epath
 
+from resflax import cluster
+from resflax.runs.location import Location
 from resflax.training.trainer import Trainer
 
 STEPS = 3
 
 
-def write_profile(trainer: Trainer, folder: epath.Path) -> None:
+def write_profile(trainer: Trainer, folder: Location) -> None:
     """Write `trace.json.gz` for Perfetto and `kernels.txt`. It trains a state of its own, so the run is untouched."""
     trace, layers = record(trainer), layer_names(trainer.program_text())
     microseconds: dict[str, float] = collections.defaultdict(float)
@@ -32,9 +33,9 @@ def write_profile(trainer: Trainer, folder: epath.Path) -> None:
         f"{time / STEPS / 1000:9.3f}  {time / total:6.1%}  {name}\n"
         for name, time in sorted(microseconds.items(), key=lambda item: -item[1])
     ]
-    folder.mkdir(exist_ok=True)
-    (folder / "kernels.txt").write_text("".join(["  ms/step   share  layer [kernel]\n", *rows]))
-    (folder / "trace.json.gz").write_bytes(gzip.compress(json.dumps(trace).encode()))
+    if cluster.is_first():
+        (folder / "kernels.txt").write("".join(["  ms/step   share  layer [kernel]\n", *rows]))
+        (folder / "trace.json.gz").write(gzip.compress(json.dumps(trace).encode()))
 
 
 def record(trainer: Trainer) -> dict[str, Any]:

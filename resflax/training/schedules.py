@@ -10,10 +10,13 @@ ONE_CYCLE_START = 1 / 25
 def rate_factor(schedule: ConfigDict, step: jax.Array, total_steps: jax.Array) -> jax.Array:
     """The share of the peak rate to use at `step`, counting from 0."""
     done = step / total_steps
+    after_warmup = jnp.maximum(done - schedule.warmup, 0) / (1 - schedule.warmup)
     if schedule.name == "step":
         factor = schedule.factor ** (done >= jnp.array(schedule.milestones)).sum()
+    elif schedule.name == "linear":
+        factor = 1 - after_warmup
     elif schedule.name == "cosine":
-        factor = half_cosine(jnp.maximum(done - schedule.warmup, 0) / (1 - schedule.warmup))
+        factor = half_cosine(after_warmup)
     elif schedule.name == "one_cycle":
         rising = 1 - (1 - ONE_CYCLE_START) * half_cosine(done / schedule.peak)
         factor = jnp.where(done < schedule.peak, rising, half_cosine((done - schedule.peak) / (1 - schedule.peak)))

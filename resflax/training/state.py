@@ -6,9 +6,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from resflax.models.network import Network
-from resflax.ops.arrays import Images
-
 Variables = dict[str, Any]
 """Flax's collections by name: the trainable `params`, and the others, such as `batch_stats`."""
 
@@ -24,6 +21,17 @@ class Tally(NamedTuple):
         return cls(jnp.zeros((), jnp.float32), jnp.zeros((), jnp.int32))
 
 
+class Pending(NamedTuple):
+    """With gradient accumulation: how many parts of the batch have been seen, and the sum of their gradients."""
+
+    parts: jax.Array
+    gradients: optax.Updates
+
+    @classmethod
+    def zero(cls, params: optax.Params) -> "Pending":
+        return cls(jnp.zeros((), jnp.int32), optax.tree.zeros_like(params))
+
+
 class TrainState(NamedTuple):
     """There is no random key in here: all randomness derives from the seed and `step`."""
 
@@ -31,10 +39,10 @@ class TrainState(NamedTuple):
     variables: Variables
     optimizer: optax.OptState
     tally: Tally
+    average: Variables | None = None
+    pending: Pending | None = None
 
-
-def initial_state(
-    network: Network, optimizer: optax.GradientTransformation, key: jax.Array, images: Images
-) -> TrainState:
-    variables = dict(network.init(key, images, train=False))
-    return TrainState(jnp.zeros((), jnp.int32), variables, optimizer.init(variables["params"]), Tally.zero())
+    @property
+    def scored(self) -> Variables:
+        """The weights to evaluate: their moving average, if the run keeps one."""
+        return self.average or self.variables

@@ -1,4 +1,4 @@
-"""One step of training and one of evaluation, as pure functions of state and data."""
+"""One step of training, as a pure function of state and data."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,12 +9,15 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from resflax.data.augment import mixup, shrink
 from resflax.models.network import Network
 from resflax.ops.arrays import Features, Images, PerExample
-from resflax.ops.loss import cross_entropy
+from resflax.ops.norm import warming_decay
+from resflax.runs.arrays import by_name
+from resflax.training.devices import Devices
 from resflax.training.losses import Loss
 from resflax.training.optimizers import OptimizerAt
-from resflax.training.state import Tally, TrainState, Variables
+from resflax.training.state import Pending, Tally, TrainState, Variables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +28,12 @@ class Recipe:
     loss: Loss
     optimizer: OptimizerAt
     rate_factor: Callable[[jax.Array, jax.Array], jax.Array]
-    augment: Callable[[jax.Array, Images], Images]
+    augment: Callable[[jax.Array, Images, PerExample, jax.Array], Images]
+    devices: Devices
+    mixup: float = 0.0
+    accumulate: int = 1
+    average: float = 0.0
+    scale: float = 1.0
 
 
 class Epoch(NamedTuple):
@@ -35,58 +43,123 @@ class Epoch(NamedTuple):
     labels: PerExample
     batches: jax.Array
     """One row of example indices for each step."""
-    key: jax.Array
+    seed: jax.Array
     peak_rate: jax.Array
     total_steps: jax.Array
 
 
-def shuffled_batches(key: jax.Array, epoch: int, examples: int, batch_size: int) -> jax.Array:
+class Keys(NamedTuple):
+    """A run's three sources of randomness."""
+
+    init: jax.Array
+    order: jax.Array
+    steps: jax.Array
+
+    @classmethod
+    def of(cls, seed: jax.Array) -> "Keys":
+        return cls(*jax.random.split(jax.random.key(seed), 3))
+
+
+def initial_state(recipe: Recipe, seed: jax.Array, images: Images) -> TrainState:
+    variables = dict(recipe.network.init(Keys.of(seed).init, images, train=False))
+    return TrainState(
+        step=jnp.zeros((), jnp.int32),
+        variables=variables,
+        optimizer=recipe.optimizer(1.0).init(variables["params"]),
+        tally=Tally.zero(),
+        average=variables if recipe.average else None,
+        pending=Pending.zero(variables["params"]) if recipe.accumulate > 1 else None,
+    )
+
+
+def shuffled_batches(seed: jax.Array, epoch: int, examples: int, batch_size: int) -> jax.Array:
     """An epoch's batches. The examples left over differ from one epoch to the next."""
-    order = jax.random.permutation(jax.random.fold_in(key, epoch), examples)
+    order = jax.random.permutation(jax.random.fold_in(Keys.of(seed).order, epoch), examples)
     return order[: examples - examples % batch_size].reshape(-1, batch_size)
 
 
-def training_loss(
-    network: Network, loss: Loss, variables: Variables, images: Images, labels: PerExample, key: jax.Array
-) -> tuple[jax.Array, tuple[Features, Variables]]:
-    """The mean loss of a batch, with the logits and the updated running statistics."""
+def forward(network: Network, variables: Variables, images: Images, key: jax.Array) -> tuple[Features, Variables]:
+    """The logits in training mode, and the updated running statistics."""
     statistics = [name for name in variables if name != "params"]
     logits, updated = network.apply(variables, images, train=True, rngs={"dropout": key}, mutable=statistics)
-    return loss(logits, labels), (logits, dict(updated))
+    return logits, dict(updated)
 
 
 def train_step(recipe: Recipe, state: TrainState, epoch: Epoch) -> TrainState:
-    augment_key, dropout_key = jax.random.split(jax.random.fold_in(epoch.key, state.step))
+    """Train on the next batch or, with gradient accumulation, on the next part of it."""
+    key = jax.random.fold_in(Keys.of(epoch.seed).steps, state.step)
     batch = epoch.batches[state.step % len(epoch.batches)]
+    if state.pending is None:
+        return descend(recipe, *backpropagate(recipe, state, epoch, key, batch), epoch)
+
+    part, earlier = state.pending
+    batch = batch.reshape(recipe.accumulate, -1)[part]
+    state, gradients = backpropagate(recipe, state, epoch, jax.random.fold_in(key, part), batch)
+    gradients = optax.tree.add_scale(earlier, 1 / recipe.accumulate, gradients)
+    stepped = descend(recipe, state._replace(pending=Pending.zero(gradients)), gradients, epoch)
+    return optax.tree.where(
+        part + 1 == recipe.accumulate, stepped, state._replace(pending=Pending(part + 1, gradients))
+    )
+
+
+def backpropagate(
+    recipe: Recipe, state: TrainState, epoch: Epoch, key: jax.Array, batch: PerExample
+) -> tuple[TrainState, optax.Updates]:
+    """The state with its running statistics and tally brought up to date, and the gradients for `batch`."""
+    augment_key, dropout_key, partner_key, share_key = jax.random.split(key, 4)
+
+    def examples(key: jax.Array, batch: PerExample) -> tuple[Images, PerExample]:
+        batch = recipe.devices.share_out(batch)
+        images = recipe.augment(key, epoch.images[batch], batch, state.step // len(epoch.batches))
+        return recipe.devices.share_out(shrink(images, recipe.scale)), epoch.labels[batch]
+
     with jax.named_scope("batch"):
-        images, labels = recipe.augment(augment_key, epoch.images[batch]), epoch.labels[batch]
+        images, labels = examples(augment_key, batch)
+        if recipe.mixup:
+            partners, partner_labels = examples(partner_key, jnp.roll(batch, 1))
+            images, share = mixup(share_key, images, partners, recipe.mixup)
 
     def objective(params: optax.Params) -> tuple[jax.Array, tuple[Features, Variables]]:
-        variables = {**state.variables, "params": params}
-        return training_loss(recipe.network, recipe.loss, variables, images, labels, dropout_key)
+        logits, statistics = forward(recipe.network, {**state.variables, "params": params}, images, dropout_key)
+        loss = recipe.loss(logits, labels)
+        if recipe.mixup:
+            loss = share * loss + (1 - share) * recipe.loss(logits, partner_labels)
+        return loss, (logits, statistics)
 
-    params = state.variables["params"]
-    (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
-    with jax.named_scope("optimizer"):
-        rate = epoch.peak_rate * recipe.rate_factor(state.step, epoch.total_steps)
-        updates, optimizer = recipe.optimizer(rate).update(gradients, state.optimizer, params)
-        variables = {**statistics, "params": optax.apply_updates(params, updates)}
+    (loss, (logits, statistics)), gradients = jax.value_and_grad(objective, has_aux=True)(state.variables["params"])
     correct = jnp.sum(logits.argmax(axis=-1) == labels, dtype=jnp.int32)
     tally = Tally(state.tally.loss + loss * len(labels), state.tally.correct + correct)
-    return TrainState(state.step + 1, variables, optimizer, tally)
+    return state._replace(variables=state.variables | statistics, tally=tally), gradients
+
+
+def gradient_sizes(recipe: Recipe, variables: Variables, epoch: Epoch) -> dict[str, jax.Array]:
+    """The length of each parameter's gradient, by name, on the first batch of `epoch`."""
+    state = TrainState(jnp.zeros((), jnp.int32), variables, (), Tally.zero())
+    batch = epoch.batches[0].reshape(recipe.accumulate, -1)[0]
+    _, gradients = backpropagate(recipe, state, epoch, Keys.of(epoch.seed).steps, batch)
+    return by_name(jax.tree.map(lambda gradient: jnp.sqrt(jnp.sum(gradient**2)), gradients))
+
+
+@jax.named_scope("optimizer")
+def descend(recipe: Recipe, state: TrainState, gradients: optax.Updates, epoch: Epoch) -> TrainState:
+    """Move the weights, and their moving average after them."""
+    params, average = state.variables["params"], state.average
+    rate = epoch.peak_rate * recipe.rate_factor(state.step, epoch.total_steps)
+    updates, optimizer = recipe.optimizer(rate).update(gradients, state.optimizer, params)
+    variables = {**state.variables, "params": optax.apply_updates(params, updates)}
+    if average:
+        share = 1 - warming_decay(recipe.average, state.step)
+        average = jax.tree.map(lambda old, new: (old + share * (new - old)).astype(old.dtype), average, variables)
+    return state._replace(step=state.step + 1, variables=variables, optimizer=optimizer, average=average)
 
 
 def train_steps(recipe: Recipe, state: TrainState, epoch: Epoch, count: jax.Array) -> TrainState:
-    """`count` steps with no return to the host. The count is data, so every call shares one compiled loop."""
-    return lax.fori_loop(0, count, lambda _, state: train_step(recipe, state, epoch), state)
+    """`train_step`, `count` times with no return to the host. The count is data, so every call shares one loop.
 
+    It ends early at a loss that is not finite, so that the state tells which step that was.
+    """
 
-def eval_step(
-    network: Network, batch_size: int, variables: Variables, images: Images, labels: PerExample, start: jax.Array
-) -> Tally:
-    """Score `batch_size` examples from `start` on. Places past the end repeat the last example and count as nothing."""
-    batch = start + jnp.arange(batch_size)
-    real = batch < len(labels)
-    images, labels = images.at[batch].get(mode="clip"), labels.at[batch].get(mode="clip")
-    logits = jnp.asarray(network.apply(variables, images, train=False))
-    return Tally(jnp.sum(cross_entropy(logits, labels), where=real), jnp.sum(real & (logits.argmax(axis=-1) == labels)))
+    def goes_on(loop: tuple[jax.Array, TrainState]) -> jax.Array:
+        return (loop[0] > 0) & jnp.isfinite(loop[1].tally.loss)
+
+    return lax.while_loop(goes_on, lambda loop: (loop[0] - 1, train_step(recipe, loop[1], epoch)), (count, state))[1]

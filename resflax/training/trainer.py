@@ -1,88 +1,164 @@
-"""Puts the data on the device and compiles the steps that run on it."""
+"""Compiles a recipe's steps for one data set, and runs them on the devices."""
 
+import copy
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import FlaxError
 
+from resflax.data.augment import scaled_shape
 from resflax.data.dataset import Dataset
 from resflax.errors import UserError, first_line
 from resflax.hardware import Hardware
+from resflax.models.anatomy import list_layers
+from resflax.training.memory import require_memory
 from resflax.training.optimizers import require_rate_outside_state
-from resflax.training.scoring import Score, Scorer
-from resflax.training.state import TrainState, Variables, initial_state
-from resflax.training.steps import Epoch, Recipe, shuffled_batches, train_step, train_steps
+from resflax.training.scoring import Scorer, View
+from resflax.training.state import TrainState, Variables
+from resflax.training.steps import (
+    Epoch,
+    Recipe,
+    gradient_sizes,
+    initial_state,
+    shuffled_batches,
+    train_step,
+    train_steps,
+)
 
 INIT_IMAGES = 5000
 """About how many images, spread evenly through the training set, a network sees when it is initialised."""
 
 
 class Trainer:
-    """The device's side of a run. It keeps no training state: the loop passes that in and takes it back."""
+    """The devices' side of a run. It keeps no training state: the loop passes that in and takes it back.
+
+    `splits` is the data on the devices. The run goes through `scales` in equal shares of its epochs.
+    """
 
     def __init__(
-        self, recipe: Recipe, hardware: Hardware, data: Dataset, *, seed: int, rate: float, epochs: int, batch_size: int
+        self,
+        recipe: Recipe,
+        hardware: Hardware,
+        data: Dataset,
+        splits: Mapping[str, Any],
+        *,
+        batch_size: int,
+        epochs: int,
+        scales: Sequence[float] = (1.0,),
+        views: Sequence[View] = (),
     ) -> None:
-        self.epochs, self.batch_size = epochs, batch_size
+        self.recipe, self.hardware, self.data, self.devices = recipe, hardware, data, recipe.devices
+        self.batch_size, self.epochs, self.views = batch_size, epochs, list(views)
+        self.seed, self.rate = 0, 0.0
         self.steps_per_epoch = len(data.train.labels) // batch_size
         self.total_steps = epochs * self.steps_per_epoch
-        self.steps_per_call = hardware.steps_per_call
-        self._rate = rate
-        self._init_key, self._order_key, self._step_key = jax.random.split(jax.random.key(seed), 3)
+        self.steps_per_call = max(hardware.steps_per_call // recipe.accumulate, 1)
+        # Counted from the end, so that a run of any length finishes on the last scale.
+        self.scales = [scales[-1 - (epochs - 1 - index) * len(scales) // epochs] for index in range(epochs)]
+        self.layers = list_layers(recipe.network, data.image_shape, len(data.class_names))
+        self._splits = splits
         self._init_images = data.train.images[:: max(len(data.train.images) // INIT_IMAGES, 1)]
-        self._splits = jax.device_put(data.splits())
-        self._init = hardware.jit_one_off(functools.partial(initial_state, recipe.network, recipe.optimizer(rate)))
-        self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3))
+        replicated = self.devices.replicated
+        self._init = hardware.jit_one_off(functools.partial(initial_state, recipe), out_shardings=replicated)
+        self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3), out_shardings=replicated)
+        self._gradient_sizes = hardware.jit(functools.partial(gradient_sizes, recipe), in_shardings=replicated)
         # Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do.
-        scorer = functools.partial(Scorer, hardware=hardware, batch_size=min(hardware.eval_batch_size, 4 * batch_size))
-        self._quick = scorer(recipe.network)
+        size = min(hardware.eval_batch_size, 4 * batch_size // recipe.accumulate // self.devices.count)
+        self._exact = Scorer(recipe.network.clone(dtype=jnp.float32), hardware, self.devices, size, self.views)
         in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32
-        self._exact = self._quick if in_float32 else scorer(recipe.network.clone(dtype=jnp.float32))
-        self._traced = self._trace(recipe, hardware)
+        self._quick = self._exact if in_float32 else Scorer(recipe.network, hardware, self.devices, size)
+        self._traced = {scale: self._trace(scale) for scale in dict.fromkeys(self.scales)}
+        self._forward_flops = {scale: self._count_flops(scale) for scale in {1.0, *self.scales}}
+        self._compiled: dict[float, jax.stages.Compiled] = {}
 
-    def _trace(self, recipe: Recipe, hardware: Hardware) -> jax.stages.Traced:
+    def _trace(self, scale: float) -> jax.stages.Traced:
         """Tracing runs the loss and the optimiser for the first time, so this is where their mistakes show."""
-        step, count = (train_step, ()) if self.steps_per_call == 1 else (train_steps, (np.int32(1),))
-        jitted = hardware.jit(functools.partial(step, recipe), donate_argnums=0)
+        step, count = (train_step, ()) if self.hardware.steps_per_call == 1 else (train_steps, (np.int32(1),))
+        step_at_scale = functools.partial(step, dataclasses.replace(self.recipe, scale=scale))
+        everywhere = self.devices.replicated
+        jitted = self.hardware.jit(step_at_scale, donate_argnums=0, in_shardings=everywhere, out_shardings=everywhere)
         try:
             require_rate_outside_state(self.state_shapes().optimizer)
             return jitted.trace(self.state_shapes(), self.epoch(0), *count)
-        except (TypeError, ValueError) as error:
+        except UserError:
+            raise
+        except (TypeError, ValueError, FlaxError) as error:
+            if scale != 1:
+                self._trace(1.0)  # If that fails too, the scale is not to blame.
+                remedy = "Raise it or, in a CNN, set model.global_pool."
+                raise UserError(f"The model fails at {scale} in train.scales. {remedy} {first_line(error)}") from error
             raise UserError(f"The model, loss and optimiser cannot take a step: {first_line(error)}") from error
 
+    def _count_flops(self, scale: float) -> int:
+        shape, classes = scaled_shape(self.data.image_shape, scale), len(self.data.class_names)
+        layers = self.layers if scale == 1 else list_layers(self.recipe.network, shape, classes)
+        return sum(layer.flops for layer in layers)
+
     @property
-    def has_validation(self) -> bool:
-        return "validation" in self._splits
+    def parameters(self) -> int:
+        return sum(weight.size for weight in jax.tree.leaves(self.state_shapes().variables["params"]))
+
+    def flops(self) -> int:
+        """A run's arithmetic: three forward passes for each image trained on, and one for each view of the test set."""
+        training = 3 * self.steps_per_epoch * self.batch_size * sum(self._forward_flops[s] for s in self.scales)
+        return training + (1 + len(self.views)) * len(self.data.test.labels) * self._forward_flops[1.0]
+
+    def at(self, seed: int, rate: float) -> Self:
+        """The trainer for one seed and peak rate. It shares this one's compiled programs."""
+        twin = copy.copy(self)
+        twin.seed, twin.rate = seed, rate
+        return twin
 
     def initial_state(self) -> TrainState:
-        return self._init(self._init_key, self._init_images)
+        return self._init(np.int32(self.seed), self._init_images)
 
     def state_shapes(self) -> TrainState:
-        return self._init.eval_shape(self._init_key, self._init_images)
+        return self._init.eval_shape(np.int32(self.seed), self._init_images)
 
     def epoch(self, index: int) -> Epoch:
         images, labels = self._splits["train"]
-        batches = self._shuffle(self._order_key, index, len(labels), self.batch_size)
-        rate, total_steps = jax.device_put((np.float32(self._rate), np.int32(self.total_steps)))
-        return Epoch(images, labels, batches, self._step_key, rate, total_steps)
+        numbers = self.devices.put((np.int32(self.seed), np.float32(self.rate), np.int32(self.total_steps)))
+        return Epoch(images, labels, self._shuffle(numbers[0], index, len(labels), self.batch_size), *numbers)
 
     def compile(self) -> None:
-        """Compile the step ahead of time, which keeps compilation out of the training clock."""
-        self._step = self._traced.lower().compile()
+        """Compile the steps ahead of time, which keeps compilation out of the training clock."""
+        for scale, traced in self._traced.items():
+            if scale not in self._compiled:
+                step = traced.lower().compile()
+                require_memory(step, self.hardware, self.batch_size, self.recipe.accumulate, self.devices.count)
+                self._compiled[scale] = step
 
     def program_text(self) -> str:
-        """The compiled step, in XLA's own notation."""
-        return self._step.as_text()
+        """The last epoch's compiled step, in XLA's own notation."""
+        return self._compiled[self.scales[-1]].as_text() or ""
 
-    def advance(self, state: TrainState, epoch: Epoch, count: int) -> TrainState:
-        """Take `count` steps, at most `steps_per_call`, in one call. This uses up `state`."""
-        return self._step(state, epoch) if self.steps_per_call == 1 else self._step(state, epoch, np.int32(count))
+    def advance(self, state: TrainState, epoch: Epoch, count: int, scale: float | None = None) -> TrainState:
+        """Take `count` steps, at `scale` or else at the last epoch's. This uses up `state`."""
+        step, parts = self._compiled[scale or self.scales[-1]], count * self.recipe.accumulate
+        if self.hardware.steps_per_call > 1:
+            return step(state, epoch, np.int32(parts))
+        for _ in range(parts):
+            state = jax.block_until_ready(step(state, epoch))
+        return state
 
-    def score(
+    def gradient_sizes(self, variables: Variables) -> dict[str, np.ndarray]:
+        return jax.device_get(self._gradient_sizes(self.devices.put(jax.device_get(variables)), self.epoch(0)))
+
+    def logits(
         self, variables: Variables, split: str, *, exact: bool, between: Callable[[], None] = lambda: None
-    ) -> Score:
-        """Score a split in the training precision, or in float32 if `exact`."""
-        images, labels = self._splits[split]
-        return (self._exact if exact else self._quick)(variables, images, labels, between)
+    ) -> np.ndarray:
+        """A split's logits in the training precision, or in float32 if `exact`."""
+        return (self._exact if exact else self._quick).logits(variables, self._splits[split].images, between)
+
+    def with_views(
+        self, plain: np.ndarray, variables: Variables, split: str, between: Callable[[], None]
+    ) -> np.ndarray:
+        """Test-time augmentation: the mean of a split's `plain` logits and those of each further view, in float32."""
+        images = self._splits[split].images
+        others = (self._exact.logits(variables, images, between, view) for view in self.views)
+        return sum(others, plain) / (1 + len(self.views))

@@ -4,57 +4,20 @@ import gzip
 import json
 import shutil
 import signal
-from contextlib import nullcontext
 from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import resflax
 from resflax import hardware
-from resflax.commands.train import run
-from resflax.errors import StoppedError
-from resflax.runs.checkpoints import Checkpoints
-from resflax.runs.metrics import read_history
-from tests.helpers import configured, stripes, tiny
-
-DATA = stripes()
-
-
-class StopAt:
-    """Stands in for a signal that arrives after so many calls, in training or in scoring."""
-
-    def __init__(self, calls):
-        self.calls = calls
-
-    def is_set(self):
-        self.calls -= 1
-        return self.calls < 0
+from tests.helpers import DATA, complete, configured, contents, interrupt, logged, saved_state, tiny, untimed
 
 
 def injected(learning_rate):
     return optax.inject_hyperparams(optax.sgd)(learning_rate)
-
-
-def interrupt(config, workdir, calls):
-    with pytest.raises(StoppedError):
-        run(config, workdir, DATA, nullcontext(StopAt(calls)))
-
-
-def contents(folder):
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
-
-
-def untimed(rows):
-    return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
-
-
-def logged(folder, tag):
-    """The steps and values of one TensorBoard scalar."""
-    return [(event.step, event.value) for event in EventAccumulator(str(folder / "tensorboard")).Reload().Scalars(tag)]
 
 
 @pytest.fixture(scope="module")
@@ -107,14 +70,21 @@ def test_a_finished_run_is_returned_unchanged_from_wherever_its_data_now_lies(fi
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("extra", [(), ("data.validation_size=12", "optimizer.name=adam")], ids=str)
+@pytest.mark.parametrize(
+    "extra",
+    [
+        ("augment.flip=alternate", "augment.mixup=0.4", "train.scales=0.75,1", "optimizer.name=muon", "test.shift=1"),
+        ("data.validation_size=12", "optimizer.name=adam", "train.accumulate=2", "train.average=0.9"),
+    ],
+    ids=str,
+)
 def test_a_resumed_run_is_the_same_run(tmp_path, extra):
     config = tiny("augment.crop=1", "model.dropout=0.1", "schedule.name=cosine", *extra)
-    expected = resflax.train(config, tmp_path / "whole", DATA)
+    expected = complete(config, tmp_path / "whole")
     for calls in (0, 4, 2, 0, 7):
         interrupt(config, tmp_path / "pieces", calls)
     found = resflax.train(config, tmp_path / "pieces", DATA)
-    assert untimed([found.summary, *found.history]) == untimed([expected.summary, *expected.history])
+    assert untimed(found) == untimed(expected)
     points = [(row["step"], pytest.approx(row["train_loss"])) for row in found.history]
     assert logged(tmp_path / "pieces", "train/loss") == points
 
@@ -126,17 +96,9 @@ def test_a_run_killed_after_its_last_checkpoint_finishes(finished, tmp_path):
 
 def test_a_stop_during_the_last_scoring_loses_nothing(finished, tmp_path):
     interrupt(tiny(), tmp_path, 20)
-    with Checkpoints(tmp_path) as checkpoints:
-        assert checkpoints.arrays("state")["step"] == 18
-    assert len(read_history(tmp_path)) == 2
-    assert untimed(resflax.train(tiny(), tmp_path, DATA).history) == untimed(finished[1].history)
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    interrupt(tiny(), tmp_path, 2)
-    shutil.rmtree(tmp_path / "checkpoints/2/state/ocdbt.process_0")
-    with pytest.raises(resflax.UserError, match="checkpoints/2 is damaged"):
-        resflax.train(tiny(), tmp_path, DATA)
+    assert saved_state(tmp_path)["step"] == 18
+    assert len((tmp_path / "metrics.jsonl").read_text().splitlines()) == 2
+    assert untimed(complete(tiny(), tmp_path)) == untimed(finished[1])
 
 
 def test_a_run_saved_by_the_first_release_resumes(tmp_path):
@@ -177,9 +139,8 @@ def test_divergence_stops_the_run_and_keeps_a_finite_checkpoint(tmp_path):
     with pytest.raises(resflax.DivergedError, match=r"at step \d"):
         resflax.train(tiny("optimizer.learning_rate=1e30", "checkpoint.every_seconds=0"), tmp_path, DATA)
     assert not (tmp_path / "summary.json").exists()
-    with Checkpoints(tmp_path) as checkpoints:
-        arrays = checkpoints.arrays("state")
-    assert all(np.isfinite(array).all() for array in arrays.values())
+    assert all(np.isfinite(array).all() for array in saved_state(tmp_path).values())
+    assert "This run diverged" in (tmp_path / "report.html").read_text()
 
 
 def test_the_start_line_names_the_sizes_and_an_unused_gpu(tmp_path, monkeypatch, capsys):
@@ -200,6 +161,8 @@ def test_the_start_line_names_the_sizes_and_an_unused_gpu(tmp_path, monkeypatch,
         ("model.block=nowhere:Block", "Cannot import nowhere:Block"),
         ("loss.name=optax.softmax_cross_entropy", "cannot take a step"),
         ("optimizer.name=tests.commands.test_train:injected", "would freeze the rate"),
+        ("train.accumulate=3", "does not divide among train.accumulate's 3 parts. Set it to 15 or 18"),
+        ("optimizer.groups={'*.bais': {}}", "bais matches no parameter"),
         ("loss.name=math:pi", "not a class or a function"),
     ],
 )

@@ -52,7 +52,7 @@ def test_other_forms_give_the_same_data(tmp_path, change):
     np.testing.assert_array_equal(data.train.images, X, strict=True)
     assert data.train.labels.tolist() == Y.tolist()
     assert data.class_names == ("0", "1", "2")
-    assert data.fingerprint() == read_npz(saved(tmp_path)).fingerprint()
+    assert data.fingerprint == read_npz(saved(tmp_path)).fingerprint
 
 
 def test_grey_and_boolean_images(tmp_path):

@@ -6,6 +6,7 @@ import socket
 import struct
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -75,7 +76,7 @@ def test_downloads_and_decodes_once_with_no_tensorflow(name, publish, server, mo
     assert data.class_names[9] == {"mnist": "9", "fashion_mnist": "Ankle boot"}.get(name, "class_9")
     assert server.requests
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    assert load(name).fingerprint() == data.fingerprint()
+    assert load(name).fingerprint == data.fingerprint
 
 
 def test_files_downloaded_by_hand_need_no_network(publish, server):
@@ -100,6 +101,37 @@ def test_a_corrupt_download_is_refused_and_not_cached(publish, server, cache):
     assert not list(cache.glob("datasets/*.npz"))
     archive.write_bytes(whole)
     assert len(load("cifar10").train.labels) == 20
+
+
+@pytest.mark.parametrize("stage", ["download", "save"])
+def test_an_interrupted_job_leaves_nothing_that_is_trusted(stage, publish, monkeypatch):
+    publish("cifar10")
+    save = np.savez
+
+    def half_a_download(response, *_, **__):
+        yield response.raw.read(1000)
+        raise InterruptedError
+
+    def half_a_save(path, **arrays):
+        save(path, **arrays | {"x_train": arrays["x_train"] * 0})
+        raise InterruptedError
+
+    with monkeypatch.context() as patches:
+        if stage == "download":
+            patches.setattr("requests.Response.iter_content", half_a_download)
+        else:
+            patches.setattr(np, "savez", half_a_save)
+        with pytest.raises(UserError):
+            load("cifar10")
+    np.testing.assert_array_equal(load("cifar10").train.images, images_of("cifar10"))
+
+
+def test_jobs_that_start_together_fill_the_cache_once(publish, monkeypatch):
+    publish("cifar10")
+    saves, save = [], np.savez
+    monkeypatch.setattr(np, "savez", lambda path, **arrays: saves.append(save(path, **arrays)))
+    with ThreadPoolExecutor(3) as jobs:
+        assert len({data.fingerprint for data in jobs.map(load, ["cifar10"] * 3)}) == len(saves) == 1
 
 
 def test_a_damaged_cache_is_named(publish, cache):

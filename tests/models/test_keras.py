@@ -8,10 +8,11 @@ import pytest
 
 from benchmarks.cases import RESNET30
 from resflax import hardware
-from resflax.commands.train import build_recipe
+from resflax.commands.workbench import build_recipe
 from resflax.config import checked, get_config
-from resflax.runs.checkpoints import by_name, shaped_like
-from resflax.training.steps import training_loss
+from resflax.runs.arrays import by_name, shaped_like
+from resflax.training.devices import Devices
+from resflax.training.steps import forward
 
 os.environ["KERAS_BACKEND"] = "jax"
 keras = pytest.importorskip("keras")
@@ -64,15 +65,18 @@ def test_resnet30_equals_keras():
     keras_step = jax.jit(jax.value_and_grad(keras_pass, has_aux=True), static_argnums=2)
     (keras_loss, (keras_logits, keras_statistics)), keras_gradients = keras_step(*state, True)
 
-    recipe = build_recipe(checked(get_config("resnet30")), 10, hardware.detect("float64"))
+    recipe = build_recipe(checked(get_config("resnet30")), 10, hardware.detect("float64"), Devices())
     key = jax.random.key(0)
     template = jax.eval_shape(lambda: recipe.network.init(key, images, False))
     # Past its first thousand updates, our momentum is Keras's.
     counts = {name: 1000.0 for name in by_name(template) if name.endswith("updates")}
     variables = shaped_like(template, {our_name(v): v.numpy() for v in model.weights} | counts)
-    step = jax.value_and_grad(
-        lambda v: training_loss(recipe.network, recipe.loss, v, images, labels, key), has_aux=True
-    )
+
+    def our_pass(variables):
+        logits, statistics = forward(recipe.network, variables, images, key)
+        return recipe.loss(logits, labels), (logits, statistics)
+
+    step = jax.value_and_grad(our_pass, has_aux=True)
     (loss, (logits, statistics)), gradients = jax.jit(step)(variables)
 
     assert_near({"loss": loss, "logits": logits}, {"loss": keras_loss, "logits": keras_logits})

@@ -9,10 +9,15 @@ from hypothesis import strategies as st
 
 from resflax import UserError
 from resflax.config import checked, shipped_configs
+from resflax.models.anatomy import list_layers
 from resflax.models.block import ResidualBlock
-from resflax.models.build import build_network, count_parameters
+from resflax.models.build import build_network
+from resflax.models.cnn import CNN
+from resflax.models.initializers import identity
 from resflax.models.layers import Layers
+from resflax.models.whitening import whitening_filters
 from resflax.ops import tutorial
+from resflax.ops.conv import conv
 from resflax.ops.rules import Ops, select_ops
 from tests.helpers import assert_close, configured, normal
 
@@ -22,6 +27,10 @@ ORDERS = ["original", "relu_norm", "preactivation"]
 
 def network(name, *overrides, dtype=jnp.float32):
     return build_network(checked(configured(name, *overrides)).model, 10, Ops(), dtype)
+
+
+def count_parameters(network, shape, classes):
+    return sum(layer.parameters for layer in list_layers(network, shape, classes))
 
 
 def random_like(tree):
@@ -43,6 +52,38 @@ def random_like(tree):
 )
 def test_published_parameter_counts(name, shape, parameters):
     assert count_parameters(network(name), shape, 10) == parameters
+
+
+def test_flops_are_twice_the_published_multiply_adds():
+    assert sum(layer.flops for layer in list_layers(network("resnet30"), CIFAR, 10)) == 2 * 1_008_407_552
+
+
+def test_whitened_patches_are_uncorrelated_with_unit_variance_and_come_in_both_signs():
+    smooth = jnp.asarray(normal(50, 9, 9, 2).cumsum(axis=1).cumsum(axis=2), jnp.float32)
+    y = np.asarray(conv(smooth, whitening_filters(smooth), padding="valid")).reshape(-1, 16)
+    assert_close(y[:, :8].T @ y[:, :8] / len(y), np.eye(8), 0.01)
+    assert_close(y[:, 8:], -y[:, :8], 1e-6)
+
+
+@pytest.mark.parametrize("filters", [2, 4, 7])
+def test_identity_filters_pass_their_channels_through(filters):
+    x = jnp.asarray(normal(1, 5, 5, 4), jnp.float32)
+    y = conv(x, identity(jax.random.key(0), (3, 3, 4, filters)))
+    assert_close(y[..., :4], x[..., :filters], 1e-6)
+    assert np.all(np.asarray(y[..., 4:]) != 0)
+
+
+@pytest.mark.usefixtures("float64")
+@settings(max_examples=8)
+@given(
+    st.integers(7, 12), st.sampled_from([2, 3, 5]), st.integers(1, 2), st.integers(2, 3), st.sampled_from([None, 1, 2])
+)
+def test_skipping_the_pixels_that_pooling_drops_changes_nothing(side, kernel, stride, window, pool_stride):
+    """Max pooling commutes with ReLU, so with one convolution and no normalisation the order does not matter."""
+    x, options = normal(2, side, side + 1, 1), dict(kernel=kernel, stride=stride, pool_window=window)
+    first, last = (CNN(3, Layers(), (2,), pool_first=p, pool_stride=pool_stride, **options) for p in (True, False))
+    variables = random_like(jax.eval_shape(lambda: last.init(jax.random.key(0), x, False)))
+    assert_close(*jax.jit(lambda: [cnn.apply(variables, x, False) for cnn in (first, last)])())
 
 
 @pytest.mark.parametrize("name", shipped_configs())

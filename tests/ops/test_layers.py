@@ -50,6 +50,7 @@ def test_batch_norm(shape, epsilon):
         ("tanh", nn.tanh, math.tanh),
         ("relu", nn.relu, lambda x: max(x, 0.0)),
         ("gelu", functools.partial(nn.gelu, approximate=False), lambda x: x * (1 + math.erf(x / 2**0.5)) / 2),
+        ("silu", nn.silu, lambda x: x * (1 + math.tanh(x / 2)) / 2),
     ],
 )
 @given(st.lists(st.floats(-1e3, 1e3, allow_subnormal=False), min_size=6, max_size=6))

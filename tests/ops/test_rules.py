@@ -28,6 +28,7 @@ EXAMPLES = {
     "tanh": ((IMAGES,), {}),
     "relu": ((IMAGES,), {}),
     "gelu": ((IMAGES,), {}),
+    "silu": ((IMAGES,), {}),
     "dropout": ((IMAGES, normal(*IMAGES.shape, seed=1) > 0), {"rate": 0.5}),
     "pad_shortcut": ((IMAGES,), {"features": 5, "stride": 2}),
     "cross_entropy": ((normal(3, 4), np.array([1, 3, 0])), {"smoothing": 0.1}),

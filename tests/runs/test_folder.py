@@ -4,10 +4,11 @@ import pytest
 
 from resflax import UserError
 from resflax.config import flatten
+from resflax.data.arrays import from_arrays
 from resflax.runs.folder import RunFolder, describe_run
-from tests.helpers import tiny
+from tests.helpers import DATA, tiny
 
-RECORD = describe_run(flatten(tiny()), ("a", "b"), (8, 8, 1), "fingerprint")
+RECORD = describe_run(flatten(tiny()), from_arrays(DATA))
 
 
 @pytest.mark.parametrize(("name", "text"), [("notes.txt", "mine"), ("config.json", "{}"), ("config.json", "[1]")])
@@ -15,31 +16,39 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     for workdir in (tmp_path, tmp_path / name):
         with pytest.raises(UserError, match="is not a resflax run"):
-            RunFolder(workdir, RECORD)
+            RunFolder.of(workdir, RECORD).require_same_run(RECORD)
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
 
 
+def test_what_a_killed_start_leaves_does_not_count(tmp_path):
+    for name in (".lock", ".config.json.1a2b.partial", "config.json"):
+        (tmp_path / name).touch()
+    assert RunFolder.of(tmp_path, RECORD).record() is None
+
+
 def test_a_second_job_is_refused_until_the_first_ends(tmp_path):
-    with RunFolder(tmp_path, RECORD).claim(), pytest.raises(UserError, match="Another job"):
-        RunFolder(tmp_path, RECORD).claim().__enter__()
-    with RunFolder(tmp_path, RECORD).claim():
-        assert (tmp_path / "config.json").exists()
+    first, second = (RunFolder.of(tmp_path, RECORD) for _ in range(2))
+    with first.claim(print), pytest.raises(UserError, match="Another job"):
+        second.claim(print).__enter__()
+    with second.claim(print):
+        second.begin(RECORD)
+    assert (tmp_path / "config.json").exists()
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(RECORD | {"format_version": 2}))
+    (tmp_path / "config.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="run format 2, which needs a newer resflax"):
-        RunFolder(tmp_path, RECORD)
+        RunFolder.of(tmp_path, RECORD).record()
 
 
-def test_a_setting_added_by_a_later_release_leaves_a_run_as_it_was(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_setting_added_by_a_later_release_leaves_a_run_as_it_was():
     older = RECORD | {"settings": {key: value for key, value in RECORD["settings"].items() if key != "augment.cutout"}}
-    with RunFolder(None, older).claim():
-        assert RunFolder(None, RECORD).path == RunFolder(None, older).path
+    del older["parent_sha256"]
+    assert RunFolder.of(None, RECORD).path.path == RunFolder.of(None, older).path.path
 
 
-def test_a_workdir_that_cannot_be_made_is_named(tmp_path):
+@pytest.mark.parametrize(("workdir", "message"), [("{}/file/run", "Cannot write to"), ("nowhere://a", "Cannot open")])
+def test_a_workdir_that_cannot_be_made_is_named(tmp_path, workdir, message):
     (tmp_path / "file").touch()
-    with pytest.raises(UserError, match="Cannot write to"):
-        RunFolder(tmp_path / "file/run", RECORD).claim().__enter__()
+    with pytest.raises(UserError, match=message):
+        RunFolder.of(workdir.format(tmp_path), RECORD).claim(print).__enter__()

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import types
 
@@ -8,43 +9,105 @@ import optax
 import pytest
 
 from resflax import hardware
-from resflax.commands.train import build_recipe
-from resflax.config import checked
+from resflax.commands.workbench import build_recipe
 from resflax.data.arrays import from_arrays
-from resflax.training.scoring import Scorer
+from resflax.errors import UserError
+from resflax.runs.arrays import shaped_like
+from resflax.training.devices import Devices, on_host
+from resflax.training.memory import explaining_exhaustion
+from resflax.training.scoring import Score, Scorer
+from resflax.training.state import Tally
 from resflax.training.steps import shuffled_batches, train_step, train_steps
 from resflax.training.trainer import Trainer
-from tests.helpers import assert_close, configured, stripes, tiny
-
-RANDOM = ("augment.crop=1", "augment.flip=True", "augment.cutout=2", "model.dropout=0.1")
-GPU = hardware.accelerator(types.SimpleNamespace(device_kind="H100", compute_capability="9.0"))
+from tests.helpers import DATA, RANDOM, assert_close, complete, configured, saved_state, shared_bench, stripes, tiny
 
 
-def trainer_for(config, device, data=None, **changes):
-    data = from_arrays(data or stripes())
-    recipe = build_recipe(checked(config), len(data.class_names), device)
-    return recipe, Trainer(recipe, device, data, **{"seed": 0, "rate": 0.1, "epochs": 3, "batch_size": 16} | changes)
+def gpu(capability="9.0", **options):
+    device = types.SimpleNamespace(device_kind="H100", platform="gpu", compute_capability=capability, memory_stats=dict)
+    return hardware.accelerator(device, **options)
+
+
+def trainer_for(config, device, seed=0, rate=0.1, epochs=3, data=None):
+    data, devices = from_arrays(data or stripes()), Devices(jax.devices()[:1])
+    recipe = build_recipe(config, len(data.class_names), device, devices)
+    trainer = Trainer(recipe, device, data, devices.put(data.splits()), epochs=epochs, batch_size=16)
+    return recipe, trainer.at(seed, rate)
+
+
+def after(steps, *overrides, device=None):
+    _, trainer = trainer_for(tiny(*overrides), device or hardware.detect("float32"))
+    trainer.compile()
+    return trainer.advance(trainer.initial_state(), trainer.epoch(0), steps)
+
+
+GPU = gpu()
+UNNORMALISED = ("model.name=cnn", "model.depth=20")
 
 
 def test_an_epoch_uses_no_example_twice_and_each_epoch_differs():
-    first, second = (np.array(shuffled_batches(jax.random.key(0), epoch, 50, 8)) for epoch in (0, 1))
+    first, second = (np.array(shuffled_batches(0, epoch, 50, 8)) for epoch in (0, 1))
     assert first.shape == (6, 8)
     assert len(set(first.flat)) == len(set(second.flat)) == 48
     assert set(first.flat) != set(second.flat)
 
 
 def test_every_way_of_finding_gradients_takes_the_same_steps():
-    def after_three_steps(gradients):
-        _, trainer = trainer_for(tiny(f"gradients={gradients}", *RANDOM), hardware.detect("float32"))
-        state = trainer.initial_state()
-        trainer.compile()
-        for _ in range(3):
-            state = trainer.advance(state, trainer.epoch(0), 1)
-        return state
+    expected = after(3, "gradients=autodiff", *RANDOM)
+    assert_close(after(3, "gradients=manual", *RANDOM), expected, 1e-4)
+    assert_close(after(3, "gradients=auto", *RANDOM), expected, 1e-4)
 
-    expected = after_three_steps("autodiff")
-    assert_close(after_three_steps("manual"), expected, 1e-4)
-    assert_close(after_three_steps("auto"), expected, 1e-4)
+
+@pytest.mark.parametrize("steps_per_call", [1, 100])
+def test_a_batch_taken_in_parts_gives_the_same_steps(steps_per_call):
+    device = dataclasses.replace(hardware.detect("float32"), steps_per_call=steps_per_call)
+    whole, parts = (after(3, *UNNORMALISED, f"train.accumulate={count}", device=device) for count in (1, 4))
+    assert int(parts.step) == 3
+    assert_close(parts._replace(pending=None), whole, 1e-5)
+
+
+def test_the_average_follows_the_weights_with_a_decay_that_warms_up():
+    _, trainer = trainer_for(tiny("train.average=0.2"), hardware.detect("float32"))
+    trainer.compile()
+    state = trainer.initial_state()
+    expected = on_host(state.variables)
+    for decay in (0, 1 / 11, 2 / 12, 0.2, 0.2):
+        state = trainer.advance(state, trainer.epoch(0), 1)
+        expected = optax.incremental_update(on_host(state.variables), expected, 1 - decay)
+    assert_close(state.scored, expected, 1e-6)
+    assert_close(state.scored["constants"], state.variables["constants"], 0)
+
+
+def test_the_gpu_loop_ends_at_the_step_whose_loss_is_not_finite():
+    _, trainer = trainer_for(tiny(*RANDOM), GPU, rate=1e30)
+    trainer.compile()
+    state, steps = trainer.initial_state(), 0
+    while np.isfinite(state.tally.loss):
+        state, steps = trainer.advance(state, trainer.epoch(0), 1), steps + 1
+    assert int(trainer.advance(trainer.initial_state(), trainer.epoch(0), 50).step) == steps < 50
+
+
+def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
+    def compiled(memory, *overrides):
+        config = tiny("model.widths=64,64", *overrides)
+        _, trainer = trainer_for(config, dataclasses.replace(hardware.detect("float32"), memory=memory))
+        trainer.compile()
+        return trainer
+
+    sizes = compiled(None)._compiled[1.0].memory_analysis()
+    with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=4"):
+        compiled(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes // 2)
+    with pytest.raises(UserError, match=r"Lower data\.image_size"):
+        compiled(1000)
+
+
+def test_running_out_of_memory_on_the_device_says_what_to_change():
+    with pytest.raises(UserError, match=r"(?s)ran out of memory.*train\.accumulate"), explaining_exhaustion():
+        jnp.zeros((2**25, 2**25)).block_until_ready()
+
+
+def test_deterministic_kernels_are_a_setting():
+    assert gpu(deterministic=True).compiler_options == {"xla_gpu_deterministic_ops": True}
+    assert "xla_gpu_deterministic_ops" not in GPU.compiler_options
 
 
 def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_state():
@@ -60,10 +123,13 @@ def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_st
 
 
 @pytest.mark.parametrize(
-    "config", [("resnet30",), ("resnet20", "gradients=manual"), ("mnist_cnn",), ("mnist_convnet",)], ids=str
+    "config",
+    [("resnet30",), ("resnet20", "gradients=manual"), ("mnist_cnn",), ("mnist_convnet",), ("cifar10_fast",)],
+    ids=str,
 )
 def test_the_gpu_step_lowers_for_cuda_as_one_loop_in_bfloat16(config):
-    recipe, trainer = trainer_for(configured(*config), GPU)
+    large = {name: x.repeat(2, 1).repeat(2, 2) if x.ndim == 4 else x for name, x in stripes().items()}
+    recipe, trainer = trainer_for(configured(*config), GPU, data=large)
     step = GPU.jit(functools.partial(train_steps, recipe), donate_argnums=0)
     text = jax.export.export(step, platforms=["cuda"])(trainer.state_shapes(), trainer.epoch(0), 5).mlir_module()
     assert "stablehlo.while" in text
@@ -85,7 +151,7 @@ def test_every_test_image_counts_once(batch_size):
     recipe, trainer = trainer_for(tiny(), device)
     variables, images, labels = trainer.initial_state().variables, data["x_test"], data["y_test"]
     logits = jax.jit(lambda: recipe.network.apply(variables, images, False))()
-    score = Scorer(recipe.network, device, batch_size)(variables, images, labels)
+    score = Score.of(Scorer(recipe.network, device, recipe.devices, batch_size).logits(variables, images), labels)
     assert score.accuracy == np.mean(np.array(logits).argmax(axis=1) == labels)
     assert score.loss == pytest.approx(
         float(optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()), 1e-5
@@ -94,4 +160,54 @@ def test_every_test_image_counts_once(batch_size):
 
 def test_older_gpus_stay_in_float32():
     assert GPU.dtype == jnp.bfloat16
-    assert hardware.accelerator(types.SimpleNamespace(device_kind="T4", compute_capability="7.5")).dtype == jnp.float32
+    assert gpu("7.5").dtype == jnp.float32
+
+
+def test_test_time_augmentation_averages_six_views_and_is_shown_beside_the_plain_score(tmp_path):
+    config = tiny("test.mirror=True", "test.shift=1")
+    summary, history = complete(config, tmp_path)
+    trainer = shared_bench().trainer(config)
+    variables = shaped_like(trainer.state_shapes(), saved_state(tmp_path)).variables
+    padded = np.pad(DATA["x_test"], [(0, 0), (1, 1), (1, 1), (0, 0)], "reflect")
+    views = np.concatenate([padded[:, i : i + 8, i : i + 8][:, :, ::way] for i in range(3) for way in (1, -1)])
+    logits = np.asarray(jax.jit(lambda: trainer.recipe.network.apply(variables, views, False))()).reshape(6, 37, 3)
+    assert (summary["test_loss"], summary["test_accuracy"]) == pytest.approx(
+        Score.of(logits.mean(axis=0), DATA["y_test"]), 1e-4
+    )
+    assert summary["test_accuracy_without_tta"] == history[-1]["test_accuracy"]
+    assert (
+        f"with test-time augmentation and {history[-1]['test_accuracy']:.2%} without"
+        in (tmp_path / "report.html").read_text()
+    )
+
+
+def test_scales_share_the_epochs_end_on_the_last_and_count_in_the_flops():
+    def trainer(epochs):
+        return shared_bench().trainer(
+            tiny(
+                "model.name=cnn",
+                "model.depth=20",
+                "model.widths=4",
+                "model.global_pool=avg",
+                "train.scales=0.5,1",
+                f"train.epochs={epochs}",
+            )
+        )
+
+    assert [trainer(epochs).scales for epochs in (1, 4)] == [[1], [0.5, 0.5, 1, 1]]
+    small, full = (2 * (side * side * 9 * 4 + 4 * 3) for side in (4, 8))
+    assert trainer(4).flops() == 3 * 96 * 2 * (small + full) + 37 * full
+
+
+def test_a_model_that_needs_one_size_is_told_how_to_take_scales():
+    with pytest.raises(UserError, match=r"fails at 0\.5 in train\.scales.*model\.global_pool"):
+        shared_bench().trainer(tiny(*UNNORMALISED, "train.scales=0.5,1"))
+
+
+def test_mixup_trains_on_both_labels():
+    """Were only the first label used, the loss could fall to zero. Blended labels keep it near their entropy."""
+    state = after(60, "augment.mixup=100")
+    _, trainer = trainer_for(tiny("augment.mixup=100"), hardware.detect("float32"))
+    trainer.compile()
+    last = trainer.advance(state._replace(tally=Tally.zero()), trainer.epoch(0), 6)
+    assert 0.35 < float(last.tally.loss) / 96 < 0.65

@@ -9,8 +9,14 @@ from jax import lax
 
 from resflax.ops import conv as textbook
 from resflax.ops.arrays import Filters, Images
-from resflax.ops.patches import patches
+from resflax.ops.patches import patch_conv, patches
 from resflax.ops.windows import Padding, Size, Slide, slides
+
+
+def conv(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same") -> Images:
+    """Given an image smaller than the filter, XLA would swap the two, and then run a hundred times slower."""
+    is_small = x.shape[1] < w.shape[0] or x.shape[2] < w.shape[1]
+    return (patch_conv if is_small else textbook.conv)(x, w, stride=stride, padding=padding)
 
 
 def conv_backward(
@@ -41,7 +47,7 @@ def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide) -
     # Without the barrier XLA folds the flip into the convolution, which then misses the fast kernel.
     w = lax.optimization_barrier(w.reshape(*w.shape[:3], -1))
     (row_padding, top), (col_padding, left) = phase_padding(rows, w.shape[0]), phase_padding(cols, w.shape[1])
-    phases = textbook.conv(dy, w, padding=(row_padding, col_padding))
+    phases = conv(dy, w, padding=(row_padding, col_padding))
     batch, height, width, _ = phases.shape
     dx = phases.reshape(batch, height, width, rows.stride, cols.stride, channels).swapaxes(2, 3)
     dx = dx.reshape(batch, height * rows.stride, width * cols.stride, channels)

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resflax import hardware
-from resflax.ops import activations, norm
+from resflax.ops import activations, norm, pool
 from resflax.ops.conv import conv
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
+from resflax.ops.fast import pool as fast_pool
 from tests.helpers import assert_backward, assert_close, normal, sliding
 
 
@@ -52,7 +53,7 @@ def test_conv_kernels_of_this_machine(case, channels, filters):
 
 @pytest.mark.parametrize(
     ("side", "kernel", "stride", "padding"),
-    [(32, 3, 1, "same"), (32, 3, 2, "same"), (32, 1, 2, "same"), (28, 3, 2, "valid"), (7, 5, 3, 1)],
+    [(32, 3, 1, "same"), (32, 3, 2, "same"), (32, 1, 2, "same"), (28, 3, 2, "valid"), (7, 5, 3, 1), (2, 3, 1, "same")],
 )
 def test_conv_kernels_at_training_size(side, kernel, stride, padding):
     """Sums of 100,000 terms would drift far if a kernel added them up in bfloat16."""
@@ -66,6 +67,14 @@ def test_batch_norm(shape, offset, recast):
     assert_close(jax.jit(fast_norm.moments)(inputs[0]), jax.jit(norm.moments)(inputs[0]))
     assert_close(jax.jit(fast_norm.batch_norm)(*inputs), jax.jit(norm.batch_norm)(*inputs))
     assert_backward(norm.batch_norm, functools.partial(fast_norm.batch_norm_backward, recast=recast), *inputs)
+
+
+@pytest.mark.usefixtures("float64")
+@given(sliding(pooling=True), st.sampled_from([True, True, False]))
+def test_max_pool_backward_with_ties(case, tiled):
+    x, window, stride, padding = case
+    options = {} if tiled else {"stride": stride, "padding": padding}
+    assert_backward(pool.max_pool, fast_pool.max_pool_backward, x.round(), window=window, **options)
 
 
 def test_batch_norm_of_a_constant_channel_is_finite():

@@ -1,0 +1,1 @@
+"""Studies, their statistics, and the reports. It reads run folders, and trains nothing."""

@@ -1,0 +1,61 @@
+"""What all charts share. They are drawn on figures of their own, so a notebook's pyplot is left alone."""
+
+import functools
+import io
+import itertools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from matplotlib import font_manager, rc_context, rcParamsDefault
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000")
+"""From Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes and markers differ as well."""
+DASHES = ("-", "--", ":", "-.")
+MARKERS = "os^Dv"
+STYLE = {
+    "font.size": 10,
+    "text.parse_math": False,  # A name with two dollar signs is still a name.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+P = ParamSpec("P")
+
+
+def chart(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    """Decorates a function that draws a figure, to give a PNG file in the one style."""
+
+    @functools.wraps(draw)
+    def as_png(*args: P.args, **kwargs: P.kwargs) -> bytes:
+        defaults = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
+        file = io.BytesIO()
+        with rc_context(defaults | STYLE):  # type: ignore[arg-type, operator]
+            draw(*args, **kwargs).savefig(file, format="png", dpi=130)
+        return file.getvalue()
+
+    return as_png
+
+
+def line_style(index: int) -> dict[str, Any]:
+    lap, place = divmod(index, len(COLOURS))
+    return dict(color=COLOURS[place], linestyle=DASHES[lap % len(DASHES)], marker=MARKERS[index % len(MARKERS)], ms=4)
+
+
+def by_epoch(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel="epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid()
+
+
+def drawable(names: list[str], longest: int) -> list[str]:
+    """The names to put in a chart. Where the font lacks a letter, the number that the page's table gives instead."""
+    letters = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    cut = [name if len(name) <= longest else name[: longest // 2] + "…" + name[1 - longest // 2 :] for name in names]
+    return [name if all(ord(c) in letters for c in name) else f"#{i}" for i, name in zip(itertools.count(), cut)]

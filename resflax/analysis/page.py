@@ -1,0 +1,27 @@
+"""Writes `report.html`, with its pictures inside it and also beside it in `figures/`."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from resflax.runs.location import Location
+
+
+def write_page(folder: Location, template: str, pictures: dict[str, bytes], **context: Any) -> None:
+    """`pictures` are PNG files by name. The template escapes all text, so a class's name can never become markup."""
+    figures = folder / "figures"
+    for stale in set(figures.names()) - {f"{name}.png" for name in pictures}:
+        if stale.startswith("mistake-"):
+            (figures / stale).remove()
+    for name, png in pictures.items():
+        (figures / f"{name}.png").write(png)
+    inline = {name: f"data:image/png;base64,{base64.b64encode(png).decode()}" for name, png in pictures.items()}
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("resflax.analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    (folder / "report.html").write(templates.get_template(template).render(pictures=inline, **context))

@@ -1,0 +1,38 @@
+"""Arrays as PNG files: images, filters and feature maps. The page enlarges them."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+COLUMNS = 16
+WIDTH = 1024
+
+
+def image_png(image: np.ndarray, zoom: int = 1) -> bytes:
+    """An HWC image of bytes. One with neither one nor three channels is shown by its first three, or its first."""
+    picture = Image.fromarray(image[..., :3] if image.shape[-1] >= 3 else image[..., 0])
+    file = io.BytesIO()
+    picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST).save(file, "png")
+    return file.getvalue()
+
+
+def filters_png(filters: np.ndarray) -> bytes:
+    return mosaic(np.moveaxis(filters, -1, 0))
+
+
+def feature_maps_png(maps: np.ndarray) -> bytes:
+    return mosaic(np.moveaxis(maps, -1, 0)[..., None])
+
+
+def mosaic(tiles: np.ndarray) -> bytes:
+    """Signed NHWC tiles in rows. Each is scaled by its own largest value, with zero as mid-grey."""
+    tiles = np.nan_to_num(tiles.astype(np.float64))
+    largest = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
+    pixels = np.rint(127.5 + 127.5 * tiles / np.where(largest > 0, largest, 1)).astype(np.uint8)
+    zoom = max(WIDTH // COLUMNS // pixels.shape[2], 1)
+    pixels = pixels.repeat(zoom, axis=1).repeat(zoom, axis=2)
+    gap = pixels.shape[2] // 16 + 1
+    pixels = np.pad(pixels, ((0, -len(pixels) % COLUMNS), (0, gap), (0, gap), (0, 0)), constant_values=255)
+    rows = pixels.reshape(-1, COLUMNS, *pixels.shape[1:]).swapaxes(1, 2)
+    return image_png(rows.reshape(-1, COLUMNS * pixels.shape[2], pixels.shape[3]))

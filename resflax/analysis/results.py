@@ -1,0 +1,80 @@
+"""Gathers a study's runs into the contents of `results.json`."""
+
+import numbers
+from typing import Any
+
+from resflax.analysis.statistics import describe, paired_difference
+from resflax.runs.folder import RunFolder
+from resflax.runs.location import Location
+
+Manifest = dict[str, Any]
+"""The contents of `study.json`."""
+Results = dict[str, Any]
+FROM_SUMMARY = ("test_accuracy", "test_accuracy_without_tta", "validation_accuracy", "validation_accuracy_without_tta")
+
+
+def collect(folder: Location, manifest: Manifest) -> Results:
+    """A grid is judged on its validation split, because choosing a winner on the test set would flatter it."""
+    metric = "validation_accuracy" if manifest["grid"] else "test_accuracy"
+    runs = [run | outcome(RunFolder(folder / run["folder"])) for run in manifest["runs"]]
+    own = {name: [run for run in runs if run["variant"] == name] for name in manifest["variants"]}
+    finished = {name: [run for run in own[name] if run["status"] == "finished"] for name in own}
+    scores = {name: {run["seed"]: run[metric] for run in finished[name]} for name in own}
+    baseline = next(iter(own))
+    variants = [
+        {
+            "variant": name,
+            **{
+                status: sum(run["status"] == status for run in own[name])
+                for status in ("finished", "diverged", "pending")
+            },
+            **describe(list(scores[name].values())),
+            "mean_without_tta": mean_of(finished[name], f"{metric}_without_tta"),
+            "train_accuracy": mean_of(finished[name], "train_accuracy"),
+            "train_seconds": mean_of(finished[name], "train_seconds"),
+            "difference": None if name == baseline else paired_difference(scores[name], scores[baseline]),
+        }
+        for name in own
+    ]
+    results = {"name": manifest["name"], "metric": metric, "baseline": baseline, "variants": variants, "runs": runs}
+    return results | ({"winner": winner(manifest, variants, finished)} if manifest["grid"] else {})
+
+
+def outcome(run: RunFolder) -> dict[str, Any]:
+    if summary := run.summary():
+        scores = {key: summary[key] for key in (*FROM_SUMMARY, "train_seconds") if key in summary}
+        history = run.history()
+        return {"status": "finished", **scores, "train_accuracy": history[-1]["train_accuracy"] if history else None}
+    if message := run.divergence():
+        return {"status": "diverged", "test_accuracy": None, "message": message}
+    return {"status": "pending", "test_accuracy": None}
+
+
+def mean_of(runs: list[dict[str, Any]], key: str) -> float | None:
+    return describe([run[key] for run in runs if run.get(key) is not None])["mean"]
+
+
+def winner(manifest: Manifest, variants: list[dict[str, Any]], finished: dict[str, Any]) -> dict[str, Any] | None:
+    """None until every run has ended. A variant that diverged with any seed cannot win."""
+    sound = [variant for variant in variants if not variant["diverged"]]
+    if not sound or any(variant["pending"] for variant in variants):
+        return None
+    name = max(sound, key=lambda variant: variant["mean"])["variant"]
+    return {
+        "variant": name,
+        "folder": max(finished[name], key=lambda run: run["validation_accuracy"])["folder"],
+        "test_accuracy": mean_of(finished[name], "test_accuracy"),
+        "test_accuracy_without_tta": mean_of(finished[name], "test_accuracy_without_tta"),
+        "edges": edges(manifest["variants"], name),
+    }
+
+
+def edges(points: dict[str, dict[str, Any]], name: str) -> dict[str, str]:
+    """The numeric settings in which no point of the grid lies beyond `name`. Nothing lies below zero."""
+    found = {}
+    for key, value in points[name].items():
+        tried = [point[key] for point in points.values()]
+        numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in tried)
+        if numeric and len(set(tried)) > 1 and value != 0 and value in (min(tried), max(tried)):
+            found[key] = "lowest" if value == min(tried) else "highest"
+    return found

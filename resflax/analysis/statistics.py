@@ -1,0 +1,37 @@
+"""Means over seeds, and whether two of them differ."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+CONFIDENCE = 0.95
+
+
+def describe(values: Sequence[float]) -> dict[str, float | None]:
+    """The mean and the sample standard deviation, where there are enough values for each."""
+    return {
+        "mean": float(np.mean(values)) if values else None,
+        "std": float(np.std(values, ddof=1)) if len(values) > 1 else None,
+    }
+
+
+def paired_difference(variant: Mapping[int, float], baseline: Mapping[int, float]) -> dict[str, Any]:
+    """Student's interval for the mean of `variant` less `baseline`, over the seeds that both have.
+
+    One seed gives both runs the same batches, and the same initial weights in the layers that they share. Pairing
+    takes out whatever luck comes from those.
+    """
+    differences = [variant[seed] - baseline[seed] for seed in variant if seed in baseline]
+    mean, interval = describe(differences)["mean"], None
+    if mean is not None and len(differences) > 1:
+        half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(differences) - 1) * stats.sem(differences))
+        interval = [mean - half, mean + half]
+    return {"pairs": len(differences), "mean": mean, "interval": interval, "verdict": verdict(interval)}
+
+
+def verdict(interval: list[float] | None) -> str:
+    if interval is None:
+        return "too few seeds to tell"
+    return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "cannot be told from noise"

@@ -1,0 +1,50 @@
+"""A study's `results.json` and its report."""
+
+import urllib.parse
+
+from resflax.analysis import study_charts
+from resflax.analysis.page import write_page
+from resflax.analysis.results import Manifest, Results, collect
+from resflax.analysis.wording import as_text, conclusions, results_table
+from resflax.runs.details import load_details
+from resflax.runs.folder import RunFolder
+from resflax.runs.location import Location
+
+
+def write_study_report(folder: Location, manifest: Manifest) -> str:
+    """Bring both files up to date, and return the results as text."""
+    written, results = None, collect(folder, manifest)
+    while results != written:  # Another shard may finish meanwhile, and its files must not be replaced by older ones.
+        (folder / "results.json").write_json(results)
+        write(folder, manifest, results)
+        written, results = results, collect(folder, manifest)
+    return "\n".join([as_text(results_table(results)), "", *conclusions(results, str(folder))])
+
+
+def write(folder: Location, manifest: Manifest, results: Results) -> None:
+    finished: dict[str, list[Location]] = {name: [] for name in manifest["variants"]}
+    for run in results["runs"]:
+        finished[run["variant"]] += [folder / run["folder"]] * (run["status"] == "finished")
+    histories = {name: [rows for run in runs if (rows := RunFolder(run).history())] for name, runs in finished.items()}
+    details = {name: map(load_details, runs) for name, runs in finished.items()}
+    sizes = {
+        name: [found["gradient_sizes"] for found in details[name] if "gradient_sizes" in found] for name in details
+    }
+    shown = {}
+    if rows := [seeds[0][0] for seeds in histories.values() if seeds]:
+        shown["curves"] = study_charts.curves(histories, "test" if "test_loss" in rows[0] else "validation")
+    if any(variant["difference"] and variant["difference"]["pairs"] for variant in results["variants"]):
+        shown["differences"] = study_charts.differences(results["variants"], results["metric"])
+    if any(size.size for seeds in sizes.values() for size in seeds):
+        shown["gradients"] = study_charts.gradients(sizes)
+    write_page(
+        folder,
+        "study.html",
+        shown,
+        title=manifest["name"],
+        manifest=manifest,
+        results=results,
+        table=results_table(results),
+        conclusions=conclusions(results, str(folder)),
+        links=["./" + urllib.parse.quote(f"{run['folder']}/report.html") for run in results["runs"]],
+    )

@@ -1,0 +1,66 @@
+"""`resflax report`: rebuilds the report of a run or a study."""
+
+from resflax.analysis.run_report import write_run_report
+from resflax.analysis.study_report import write_study_report
+from resflax.commands.workbench import Workbench
+from resflax.config import checked, nest
+from resflax.errors import UserError
+from resflax.runs import identity
+from resflax.runs.checkpoints import Checkpoints
+from resflax.runs.details import Details, load_details
+from resflax.runs.folder import Record, RunFolder, read_manifest
+from resflax.runs.location import Location
+from resflax.settings import with_defaults
+from resflax.training.display import say
+from resflax.training.inspection import gather_details
+from resflax.training.progress import from_items
+
+
+def main(workdir: str, trust_code: bool) -> None:
+    path = Location.of(workdir)
+    if (path / "study.json").is_file() and (manifest := read_manifest(path, "study.json", "study", "runs")):
+        print(write_study_report(path, manifest))
+    else:
+        report_run(RunFolder(path), trust_code)
+    print(f"The report is {path / 'report.html'}")
+
+
+def report_run(folder: RunFolder, trust_code: bool) -> None:
+    record = folder.record()
+    if record is None:
+        raise UserError(f"There is no run or study in {folder.path}. Give the folder that `train` or `study` named.")
+    details, note = load_details(folder.path), ""
+    if not details:
+        try:
+            details, note = from_checkpoint(folder, record, trust_code)
+        except UserError as error:
+            note = f"Only the curves can be shown. {error}"
+            say(note)
+    write_run_report(folder, details=details, note=note)
+
+
+def from_checkpoint(folder: RunFolder, record: Record, trust_code: bool) -> tuple[Details, str]:
+    """Score the newest weights afresh, and say which those were. Unlike a saved `details.npz`, this needs the data."""
+    settings = with_defaults(record["settings"])
+    if (paths := identity.code_paths(settings)) and not trust_code:
+        raise UserError(f"The run names code of its own ({', '.join(paths)}). Pass --trust-code to import it.")
+    if settings["data.source"] is None:
+        raise UserError("The run was given its data as arrays, which are not in its folder.")
+    items = Checkpoints(folder.path).restore(say)
+    if items is None:
+        raise UserError("The run has no checkpoint.")
+    config, bench = checked(nest(settings)), Workbench()
+    if bench.data(config).fingerprint != record["data_fingerprint"]:
+        raise UserError(f"{config.data.source} is no longer the data that the run was trained on.")
+    if identity.code_fingerprints(settings) != record["code_fingerprints"]:
+        raise UserError("The run's own code has been edited since it was trained.")
+    trainer = bench.trainer(config)
+    state, progress = from_items(trainer.state_shapes(), items)
+    finished = folder.summary() is not None
+    weights = progress.best if finished and progress.best else state.scored
+    split = "validation" if trainer.data.validation and not finished else "test"
+    logits = trainer.logits(weights, split, exact=True)
+    if finished:
+        logits = trainer.with_views(logits, weights, split, lambda: None)
+    note = "" if finished else f"The pictures below the curves show the checkpoint of step {int(state.step):,}."
+    return gather_details(trainer, weights, split, logits, with_gradients=False), note

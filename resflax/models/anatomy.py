@@ -1,0 +1,67 @@
+"""What a network is made of: its layers, with their shapes, parameters and arithmetic."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.errors import FlaxError
+
+from resflax.errors import UserError, first_line
+from resflax.models.network import Network
+
+
+class Layer(NamedTuple):
+    """A module that has weights of its own. `output` and `flops` are for one image."""
+
+    name: str
+    output: tuple[int, ...]
+    parameters: int
+    flops: int
+    """Two for each multiply-add of its `kernel` in the forward pass. Cheaper arithmetic is not counted."""
+
+
+def watching(see: Callable[[nn.Module, jax.Array], None]) -> Any:
+    """A context in which `see` is shown each module and its output, in the order in which they return."""
+
+    def interceptor(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        output = method(*args, **kwargs)
+        if context.method_name == "__call__" and isinstance(output, jax.Array):
+            see(context.module, output)
+        return output
+
+    return nn.intercept_methods(interceptor)
+
+
+def own(module: nn.Module, collection: str) -> dict[str, jax.Array]:
+    """The module's arrays, less those of the modules within it."""
+    return {name: x for name, x in module.variables.get(collection, {}).items() if isinstance(x, jax.Array)}
+
+
+def kernel_of(module: nn.Module) -> jax.Array | None:
+    return (own(module, "constants") | own(module, "params")).get("kernel")
+
+
+def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int) -> list[Layer]:
+    """This compiles nothing, and refuses a network that does not fit the data."""
+    layers: dict[str, Layer] = {}
+
+    def see(module: nn.Module, output: jax.Array) -> None:
+        name, kernel = ".".join(module.path), kernel_of(module)
+        flops = 0 if kernel is None else 2 * kernel.size * math.prod(output.shape[1:-1])
+        flops += layers[name].flops if name in layers else 0  # A module may be called twice.
+        if (parameters := sum(weight.size for weight in own(module, "params").values())) or flops:
+            layers[name] = Layer(name, output.shape[1:], parameters, flops)
+
+    images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
+    try:
+        with watching(see):
+            logits, _ = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
+    except (ValueError, TypeError, FlaxError) as error:
+        size = "x".join(map(str, image_shape))
+        raise UserError(f"The model fails on {size} images: {first_line(error)}") from error
+    if logits.shape != (2, num_classes):
+        raise UserError(f"The model returns shape {logits.shape} for 2 images, but must return (2, {num_classes}).")
+    return list(layers.values())

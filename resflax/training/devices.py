@@ -1,0 +1,35 @@
+"""Data parallelism. Every device holds the whole state and the whole data set, and takes a slice of each batch.
+
+The steps are written for the global batch. The compiler turns each sum over it, in the gradients and in the
+normalisation statistics alike, into a sum across devices. No image ever travels between them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+class Devices:
+    """All of JAX's devices, on every host, unless some are given."""
+
+    def __init__(self, devices: Sequence[Any] = ()) -> None:
+        mesh = Mesh(np.array(devices or jax.devices()), ("batch",))
+        self.count = mesh.size
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self._sliced = NamedSharding(mesh, PartitionSpec("batch"))
+
+    def put(self, tree: Any) -> Any:
+        """Copy NumPy arrays, which every process must hold alike, to each device."""
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.replicated, np.asarray(x)), tree)
+
+    def share_out(self, batch: jax.Array) -> jax.Array:
+        """Within a step: give each device its slice of `batch`."""
+        return jax.lax.with_sharding_constraint(batch, self._sliced)
+
+
+def on_host(tree: Any) -> Any:
+    """Copy to NumPy. The next step overwrites the state where it lies."""
+    return jax.tree.map(np.array, jax.device_get(tree))

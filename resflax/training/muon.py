@@ -1,0 +1,42 @@
+"""Muon (Jordan et al. 2024) for convolutional networks.
+
+A gradient is dominated by a few directions. Muon treats a layer's filters as a matrix and sets all the singular values
+of its momentum to about one, so that the rare directions move as fast as the common ones.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from optax.contrib import MuonDimensionNumbers, scale_by_muon
+
+
+def muon(learning_rate: jax.Array | float, momentum: float | None, steps: int = 3) -> optax.GradientTransformation:
+    """Muon for filters, with `steps` Newton-Schulz iterations, and Nesterov SGD for every other parameter."""
+    as_matrix = MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+    orthogonal = scale_by_muon(
+        ns_steps=steps,
+        beta=momentum or 0.0,
+        weight_dimension_numbers=lambda filters: jax.tree.map(lambda _: as_matrix, filters),
+    )
+    return optax.partition(
+        {
+            "filters": optax.chain(orthogonal, optax.scale_by_learning_rate(learning_rate), from_unit_filters()),
+            "others": optax.sgd(learning_rate, momentum, nesterov=True),
+        },
+        lambda params: jax.tree.map(lambda weight: "filters" if weight.ndim == 4 else "others", params),
+    )
+
+
+def from_unit_filters() -> optax.GradientTransformation:
+    """Rescale each layer before its step, so that its filters have length one on average.
+
+    Normalisation ignores their length, so this makes the rate the share by which they turn, and replaces weight decay.
+    """
+
+    def rescaled(update: jax.Array, w: jax.Array) -> jax.Array:
+        length = jnp.sqrt(jnp.sum(w * w)) / math.sqrt(w.shape[-1])
+        return update + w / jnp.where(length > 0, length, 1) - w
+
+    return optax.stateless_with_tree_map(rescaled)  # type: ignore[arg-type]
