@@ -16,6 +16,7 @@ envs:
   BUCKET: # One that exists.
   CONFIG: resnet30
   OVERRIDES: "" # Separated by spaces.
+  JAX_PLATFORMS: cuda,cpu # With a driver older than 580, fail, and do not train on a GPU machine's CPU.
 
 file_mounts:
   /bucket:

@@ -13,8 +13,6 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-max_restarts=100
-
 # The warning above goes only to Python. This script gets SIGTERM when the job is cancelled, or is preempted and
 # requeued by Slurm itself. It then waits for the save, and does nothing more.
 ended=
@@ -23,8 +21,12 @@ trap 'ended=yes' TERM
 srun --kill-on-bad-exit python -m resflax.main "$@"
 status=$?
 
-# 75 is stopped and saved. 143 is stopped while starting up, with nothing to save.
-if [[ ($status == 75 || $status == 143) && -z $ended && ${SLURM_RESTART_COUNT:-0} -lt $max_restarts ]]; then
+case $status in
+  0 | 2) max_restarts=0 ;; # Done, or a mistake that would only be made again.
+  75 | 143) max_restarts=100 ;; # Stopped and saved, or stopped while starting up.
+  *) max_restarts=3 ;; # A process died.
+esac
+if [[ -z $ended && ${SLURM_RESTART_COUNT:-0} -lt $max_restarts ]]; then
   # The last task of an array has the whole array's number, so name the task.
   task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}}
   scontrol requeue "${task:-$SLURM_JOB_ID}"

@@ -130,6 +130,8 @@ def checked(config: ConfigDict) -> ConfigDict:
             if key not in settings.GROUP:
                 raise UserError(f"optimizer.groups: {pattern} sets {key}. Choose from {', '.join(settings.GROUP)}.")
             accepted(f"optimizer.groups: {key} of {pattern}", value, settings.GROUP[key][1])
+        if "momentum" in group and group.get("name", config.optimizer.name) not in settings.WITH_MOMENTUM:
+            raise UserError(f"optimizer.groups: the momentum of {pattern} only applies to sgd or muon. Leave it out.")
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
         pads = config.model.block == "residual" and config.model.shortcuts and not config.model.projection
@@ -161,6 +163,7 @@ def unread(config: ConfigDict) -> dict[str, str]:
     """The settings that differ from their defaults to no effect, each with what it would apply to."""
     flat, own = flatten(config), settings.is_import_path
     model, block, schedule = config.model.name, config.model.block, config.schedule.name
+    optimizers = [config.optimizer.name, *(group.get("name") for group in config.optimizer.groups.values())]
     readers = [
         (settings.RESNET, model == "resnet", "model.name=resnet"),
         (["model.pool_window", "model.pool_stride", "model.pool_first"], config.model.pool is not None, "a model.pool"),
@@ -168,7 +171,11 @@ def unread(config: ConfigDict) -> dict[str, str]:
         (["model.widths", "model.dropout"], not own(model), "the built-in models"),
         (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
         (["loss.options"], own(config.loss.name), "a loss of your own"),
-        (["optimizer.momentum"], config.optimizer.name in settings.WITH_MOMENTUM, "optimizer.name=sgd or muon"),
+        (
+            ["optimizer.momentum"],
+            any(name in settings.WITH_MOMENTUM for name in optimizers),
+            "optimizer.name=sgd or muon",
+        ),
         (["augment.reflect"], any(flat[f"augment.{key}"] for key in ("crop", "rotate", "zoom")), "an augment.crop"),
         (["schedule.milestones", "schedule.factor"], schedule == "step", "schedule.name=step"),
         (["schedule.peak"], schedule == "one_cycle", "schedule.name=one_cycle"),

@@ -93,8 +93,11 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
     # NVIDIA's tensor cores take bfloat16 from compute capability 8.0 (the A100) on.
     capability = str(getattr(device, "compute_capability", ""))
     lacks_bfloat16 = capability.partition(".")[0] in ("5", "6", "7")
-    # By default a GPU adds up in whatever order its threads finish, and picks its kernels by timing them.
-    options = {"xla_gpu_deterministic_ops": True} if deterministic and device.platform == "gpu" else {}
+    options = {}
+    if deterministic:  # By default a GPU adds up in whatever order its threads finish, and picks kernels by timing.
+        options["xla_gpu_deterministic_ops"] = True
+    if jax.process_count() > 1:  # The others would wait for the share of a process that found its program cached.
+        options["xla_gpu_shard_autotuning"] = False
     return Hardware(
         name=device.device_kind,
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,

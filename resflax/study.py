@@ -17,7 +17,7 @@ MAX_RUNS = 10_000
 SEEDS = settings.Kind(
     f"a count from 1 to {MAX_RUNS:,}, or a tuple of different seeds",
     lambda value: (
-        settings.several(settings.whole(0), 1).accepts(value) and len(set(value)) == len(value)
+        0 < len(value) <= MAX_RUNS and all(map(settings.whole(0).accepts, value)) and len(set(value)) == len(value)
         if isinstance(value, Sequence)
         else settings.whole(1, MAX_RUNS).accepts(value)
     ),
@@ -49,7 +49,11 @@ class Study:
                     "`variants` must be a dict such as {'plain': {'model.shortcuts': False}, 'residual': {}}."
                 )
             return {str(name): dict(change) for name, change in self.variants.items()}
+        if not isinstance(self.grid, Mapping):
+            raise UserError("`grid` must be one dict, such as {'optimizer.learning_rate': [0.03, 0.1, 0.3]}.")
         for key, values in self.grid.items():
+            if key in ("data.source", "data.train_size", "data.validation_size"):
+                raise UserError(f"A grid over {key} would rank on different images. Compare these as `variants`.")
             if not isinstance(values, list | tuple | range) or not values:
                 raise UserError(f"The grid's {key} is {values!r}, but must be a list of the values to try.")
         require_few(math.prod(map(len, self.grid.values())))
@@ -92,6 +96,8 @@ def plan_study(name: str | os.PathLike[str], overrides: Mapping[str, str]) -> Pl
         raise UserError("A study sets each run's seed. Choose them with `seeds`: a count, or a tuple.")
     if clash := sorted(varied & overrides.keys()):
         raise UserError(f"The variants differ in {', '.join(clash)}, so it cannot be overridden. Edit the study.")
+    if not isinstance(study.base, ConfigDict | str | os.PathLike):
+        raise UserError(f"The study's base is {study.base!r}, but must be a config, or the name or path of one.")
     base = study.base if isinstance(study.base, ConfigDict) else get_config(study.base)
     configs = {}
     for variant, change in changes.items():
@@ -99,6 +105,8 @@ def plan_study(name: str | os.PathLike[str], overrides: Mapping[str, str]) -> Pl
             configs[variant] = overridden(nest(flatten(base)), overrides, change)
         except UserError as error:
             raise UserError(f"Variant {variant}: {error}") from error
+        flat = flatten(configs[variant])
+        changes[variant] = {key: flat.get(key, value) for key, value in change.items()}  # In a form that JSON takes.
     return Plan(path.stem, configs, changes, seeds, bool(study.grid), {k: parse(v) for k, v in overrides.items()})
 
 

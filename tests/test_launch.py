@@ -25,6 +25,8 @@ def program(path, body):
     [
         ("exit 0", {}, 0, ""),
         ("exit 2", {}, 2, ""),
+        ("exit 137", {}, 137, "requeue 7\n"),
+        ("exit 1", {"SLURM_RESTART_COUNT": "3"}, 1, ""),
         ("exit 75", {}, 75, "requeue 7\n"),
         ("exit 75", {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "3"}, 75, "requeue 7_3\n"),
         ("exit 75", {"SLURM_RESTART_COUNT": "100"}, 75, ""),

@@ -25,7 +25,8 @@ def paired_difference(variant: Mapping[int, float], baseline: Mapping[int, float
     """
     differences = [variant[seed] - baseline[seed] for seed in variant if seed in baseline]
     mean, interval = describe(differences)["mean"], None
-    if mean is not None and len(differences) > 1:
+    # Accuracy moves in whole images, so a few seeds can differ by the same amount. That does not make it certain.
+    if mean is not None and len(differences) > 1 and (np.ptp(differences) > 1e-12 or mean == 0):
         half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(differences) - 1) * stats.sem(differences))
         interval = [mean - half, mean + half]
     return {"pairs": len(differences), "mean": mean, "interval": interval, "verdict": verdict(interval)}

@@ -37,7 +37,8 @@ class Entry(NamedTuple):
 def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str) -> None:
     """Shard `(i, n)` takes every n-th run, from the i-th on."""
     folder = Location.of(workdir or f"runs/{plan.name}" + f"-{identity.digest(plan.overrides)}" * bool(plan.overrides))
-    read_manifest(folder, "study.json", "study", "runs")  # For its refusal of a folder that holds something else.
+    if (saved := read_manifest(folder, "study.json", "study", "runs")) and saved["name"] != plan.name:
+        raise UserError(f"{folder} holds the study {saved['name']}, and this is {plan.name}. Use another workdir.")
     bench = Workbench()
     configs = {name: with_validation(c, bench) if plan.is_grid else c for name, c in plan.configs.items()}
     # Seed by seed, so that an unfinished study still has pairs to compare.

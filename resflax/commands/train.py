@@ -121,9 +121,11 @@ class Run:
         }
 
         def finish() -> list[Any]:
-            save_details(folder.path, gather_details(trainer, weights, "test", logits, self.with_gradients))
-            write_run_report(folder, summary)
-            folder.finish(summary)
+            try:
+                save_details(folder.path, gather_details(trainer, weights, "test", logits, self.with_gradients))
+                write_run_report(folder, summary)
+            finally:  # After the report, so that a kill cannot lose that. But no fault in it may lose the result.
+                folder.finish(summary)
             return [summary, loop.progress.history]
 
         return Result(*cluster.from_first(finish))

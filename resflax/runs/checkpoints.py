@@ -80,7 +80,7 @@ class Checkpoints:
             raise
         kept, self._newest = {str(number), str(self._newest)}, number
         for name in self._folder.names():
-            if name.partition(".")[0].isdecimal() and name not in kept:
+            if name.isdecimal() and name not in kept:
                 (self._folder / name / COMPLETE).remove()
                 (self._folder / name).remove()
 

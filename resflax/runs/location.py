@@ -60,8 +60,10 @@ class Location:
             raise UserError(f"{self} is not valid JSON. Restore it, or use another workdir.") from error
 
     def is_file(self) -> bool:
-        with self._explaining("read"):
-            return self.fs.isfile(self.path)
+        """fsspec's own `isfile` would take a passing failure to mean that there is no file."""
+        with self._explaining("read"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.info(self.path)["type"] == "file"
+        return False
 
     def names(self) -> list[str]:
         """What lies directly in this folder: nothing, if there is no such folder."""
@@ -73,11 +75,14 @@ class Location:
 
     def read_all(self) -> dict[str, bytes]:
         """Every file below this folder, by its path from here."""
-        root = self.fs._strip_protocol(self.path)
-        with self._explaining("read"):
-            names = [posixpath.relpath(path, root) for path in self.fs.find(self.path) if not path.endswith("/")]
+        files = {}
         # An object's name may hold anything, and these names are used to make local files.
-        return {name: (self / name).read() or b"" for name in names if ".." not in name.split("/")}
+        for name in set(self.names()) - {"", ".", ".."}:
+            if (self / name).is_file():
+                files[name] = (self / name).read() or b""
+            else:
+                files |= {f"{name}/{rest}": data for rest, data in (self / name).read_all().items()}
+        return files
 
     def write(self, content: bytes | str) -> None:
         """Replace the file so that a reader finds the old content or the new, and never a part."""

@@ -26,7 +26,12 @@ def gather_details(
     """`logits` are those of `split` under `weights`."""
     examples, layers = trainer.data.splits()[split], trainer.layers
     network = trainer.recipe.network.clone(dtype=jnp.float32)
-    first = trainer.hardware.jit_one_off(functools.partial(first_convolution, network))(weights, examples.images[:1])
+    try:
+        first = trainer.hardware.jit_one_off(functools.partial(first_convolution, network))(
+            weights, examples.images[:1]
+        )
+    except jax.errors.UnexpectedTracerError:  # The layer is inside nn.remat or the like, where it cannot be watched.
+        first = {}
     details = {
         "split": np.array(split),
         **predictions(examples, logits),

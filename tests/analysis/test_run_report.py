@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import pytest
 
@@ -19,6 +20,7 @@ from resflax.flags import parse_flags
 from resflax.main import main
 from tests.helpers import DATA, configured, interrupt, tiny
 
+HERE = "tests.analysis.test_run_report"
 NAMES = ["<script>document.title='run'</script>", "$\\frac{$ & 猫", '"><img src=x onerror=alert(1)>']
 # Labels moved along by one, so that there are mistakes to show.
 SPOILT = DATA | {"class_names": NAMES, "y_test": np.concatenate([DATA["y_test"][1:6], DATA["y_test"][5:]])}
@@ -26,6 +28,14 @@ SPOILT = DATA | {"class_names": NAMES, "y_test": np.concatenate([DATA["y_test"][
 
 def clipped(logits, labels, ops):
     return ops.cross_entropy(logits, labels).clip(max=5)
+
+
+class Rematerialised(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.num_classes)(nn.remat(nn.Conv)(2, (3, 3))(x).reshape(len(x), -1))
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +92,7 @@ def test_the_command_rebuilds_the_same_page_from_a_moved_folder(finished, tmp_pa
 
 def test_an_unfinished_run_is_shown_from_its_checkpoint_and_its_code_needs_trust(tmp_path):
     np.savez(tmp_path / "data.npz", **DATA)
-    config = tiny(f"data.source={tmp_path}/data.npz", "loss.name=tests.analysis.test_run_report:clipped")
+    config = tiny(f"data.source={tmp_path}/data.npz", f"loss.name={HERE}:clipped")
     interrupt(config, tmp_path / "run", 9, Workbench())
 
     def page(*flags):
@@ -99,6 +109,11 @@ def test_a_folder_from_the_first_release_gets_a_report(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "runs/format1", tmp_path / "run")
     assert main(["report", f"--workdir={tmp_path}/run"]) == 0
     assert (tmp_path / "run/figures/curves.png").exists()
+
+
+def test_a_layer_that_cannot_be_watched_is_left_out(tmp_path):
+    resflax.train(configured(None, f"model.name={HERE}:Rematerialised", "train.batch_size=48"), tmp_path, DATA)
+    assert {"confusion", "filters"} & {path.stem for path in (tmp_path / "figures").iterdir()} == {"confusion"}
 
 
 def test_class_scores():

@@ -19,7 +19,7 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(seeds):
     skill = 0.9 + random.normal(0, 0.01, (trials, 1, seeds)) + random.normal(0, 0.003, (trials, 2, seeds))
     scores = random.binomial(10_000, skill + np.array([truth, 0])[:, None]) / 10_000
     intervals = [paired_difference(dict(enumerate(a)), dict(enumerate(b)))["interval"] for a, b in scores]
-    assert np.mean([low <= truth <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.017)
+    assert np.mean([low <= truth <= high for low, high in filter(None, intervals)]) == pytest.approx(0.95, abs=0.017)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,7 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(seeds):
         ([-0.02, -0.021, -0.019], "worse"),
         ([0.02, 0.001, 0.03], "cannot be told from noise"),
         ([0, 0, 0], "cannot be told from noise"),
+        ([0.001, 0.001], "too few seeds to tell"),
         ([0.5], "too few seeds to tell"),
         ([], "too few seeds to tell"),
     ],

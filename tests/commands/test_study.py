@@ -72,7 +72,7 @@ def test_a_study_compares_survives_divergence_and_grows(study, tmp_path, capsys,
 
 
 def test_shards_share_the_runs_and_a_stopped_one_resumes(study, tmp_path, monkeypatch):
-    fields = dict(variants={"only": {}}, seeds=(5, 3, 9))
+    fields = dict(variants={"only": {}}, seeds=range(5, 8))
     with monkeypatch.context() as patches:
         patches.setattr("resflax.training.signals.threading", type("", (), {"Event": lambda: StopAt(30)}))
         study("--shard=0/2", status=75, **fields)
@@ -105,6 +105,8 @@ def test_a_grid_ranks_on_validation_whatever_the_test_set_says(study, tmp_path, 
         ([], {"variants": ["a"]}, "must be a dict"),
         ([], {"variants": {"a": {"seed": 1}}}, "sets each run's seed"),
         ([], {"variants": {"a": {"train.epochs": 1}}}, "differ in train.epochs"),
+        ([], {"grid": [{"model.dropout": [0.1]}]}, "must be one dict"),
+        ([], {"grid": {"data.train_size": [50, 90]}}, "would rank on different images"),
         ([], {"grid": {"model.dropout": 0.1}}, "must be a list"),
         ([], {"grid": {"augment.crop": range(10**9)}}, "10,000 runs"),
         (["--config.seeds=1,1"], {"variants": {"a": {}}}, "different seeds"),
@@ -123,6 +125,19 @@ def test_a_folder_that_is_not_a_study_is_left_alone(study, tmp_path):
     (tmp_path / "study/results.json").write_text("mine")
     study(status=2, variants={"a": {}})
     assert [path.read_text() for path in (tmp_path / "study").iterdir()] == ["mine"]
+
+
+def test_another_studys_folder_is_refused(study, tmp_path, capsys):
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/study.json").write_text(json.dumps({"format_version": 1, "name": "theirs", "runs": []}))
+    study(status=2, variants={"a": {}})
+    assert "holds the study theirs" in capsys.readouterr().err
+
+
+def test_numpy_values_in_a_grid_become_plain_ones(tmp_path):
+    study = "resflax.Study('quickstart', grid={'train.batch_size': list(2 ** numpy.arange(4, 6))})"
+    (tmp_path / "a.py").write_text(f"import numpy, resflax\nget_config = lambda: {study}")
+    assert json.dumps(plan_study(tmp_path / "a.py", {}).changes["batch_size=32"]) == '{"train.batch_size": 32}'
 
 
 def test_the_study_of_parts_changes_something_in_every_variant():

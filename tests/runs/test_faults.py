@@ -132,3 +132,23 @@ def test_a_full_scratch_folder_is_named(stopped):
 
 def test_a_run_resumes_from_another_path_with_pattern_characters_in_it(stopped, expected):
     assert untimed(complete(CONFIG, stopped.rename(stopped.with_name("a [b]*::c")))) == expected
+
+
+@pytest.mark.parametrize("method", ["info", "ls", "cat_file"])
+def test_a_passing_read_error_is_not_taken_for_damage(stopped, monkeypatch, method):
+    real = getattr(LocalFileSystem, method)
+
+    def failing(self, path, **options):
+        if "checkpoints/4/" in str(path):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(self, path, **options)
+
+    monkeypatch.setattr(LocalFileSystem, method, failing)
+    with pytest.raises(UserError, match="Input/output error"):
+        complete(CONFIG, stopped)
+
+
+def test_a_users_copy_of_a_checkpoint_is_kept(stopped):
+    shutil.copytree(stopped / "checkpoints/2", stopped / "checkpoints/2.keep")
+    complete(CONFIG, stopped)
+    assert sorted(path.name for path in (stopped / "checkpoints").iterdir()) == ["14", "2.keep", "4"]

@@ -105,9 +105,12 @@ def test_running_out_of_memory_on_the_device_says_what_to_change():
         jnp.zeros((2**25, 2**25)).block_until_ready()
 
 
-def test_deterministic_kernels_are_a_setting():
-    assert gpu(deterministic=True).compiler_options == {"xla_gpu_deterministic_ops": True}
-    assert "xla_gpu_deterministic_ops" not in GPU.compiler_options
+def test_xla_knows_the_options_for_deterministic_kernels_and_several_hosts(monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    device = gpu(deterministic=True)
+    assert device.compiler_options == {"xla_gpu_deterministic_ops": True, "xla_gpu_shard_autotuning": False}
+    assert device.jit(jnp.negative)(1) == -1
+    assert GPU.compiler_options == {}
 
 
 def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_state():
