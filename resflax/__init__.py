@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from resflax.gradients.check import check_gradient
     from resflax.study import Study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DivergedError",
     "GradientMismatchError",

@@ -85,7 +85,7 @@ def cpu() -> Hardware:
         eval_batch_size=128,
         compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
         one_off_options={"xla_backend_optimization_level": 0},
-        memory=psutil.virtual_memory().total // jax.local_device_count(),
+        memory=host_memory() // jax.local_device_count(),
     )
 
 
@@ -109,6 +109,12 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         one_off_options=options,
         memory=(device.memory_stats() or {}).get("bytes_limit"),
     )
+
+
+def host_memory() -> int:
+    """The machine's, or a container's limit if that is lower."""
+    limit, total = Path("/sys/fs/cgroup/memory.max"), psutil.virtual_memory().total
+    return min(int(text), total) if limit.exists() and (text := limit.read_text().strip()).isdecimal() else total
 
 
 @functools.cache

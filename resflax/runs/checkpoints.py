@@ -19,7 +19,7 @@ from resflax import cluster
 from resflax.errors import UserError, first_line
 from resflax.runs.location import Location
 
-CHECKSUMS, COMPLETE = "checksums.json", "commit_success.txt"
+CHECKSUMS, COMPLETE, MARK = "checksums.json", "commit_success.txt", b"complete\n"
 Items = dict[str, dict[str, Any]]
 """`progress`, which is JSON, and `state` and perhaps `best`, which are NumPy arrays by name and open on any device."""
 
@@ -111,9 +111,10 @@ def write(target: Location, items: Items) -> None:
             files = {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
     except (OSError, ValueError) as error:
         raise no_scratch_space(error) from error
-    complete = files.pop(COMPLETE, b"complete")
+    # Orbax fills its marks with the path of the scratch folder, which means nothing afterwards.
+    files = {name: MARK if name.endswith(COMPLETE) else data for name, data in files.items() if name != COMPLETE}
     (target / CHECKSUMS).write_json({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
-    for name, data in [*files.items(), (COMPLETE, complete)]:
+    for name, data in [*files.items(), (COMPLETE, MARK)]:
         (target / name).write(data)
 
 

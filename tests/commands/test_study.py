@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from resflax.commands import train, workbench
 from resflax.main import main
 from resflax.study import plan_study, shipped_studies
-from tests.helpers import DATA, StopAt, contents, tiny_flags
+from tests.helpers import DATA, StopAt, complete, contents, tiny, tiny_flags
 
 VARIANTS = {"<b>fast</b>": {}, "../slow": {"optimizer.learning_rate": 1e-5}, "wild": {"optimizer.learning_rate": 1e30}}
 
@@ -151,3 +152,14 @@ def test_each_shipped_study_sets_plain_beside_residual(name):
     shortcuts = [config.model.shortcuts for config in plan.configs.values()]
     assert (shortcuts[0], 2 * sum(shortcuts)) == (False, len(shortcuts))
     assert len(plan.seeds) >= 3
+
+
+def test_a_released_study_opens_and_its_run_can_be_continued(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "runs/study1", tmp_path / "study")
+    saved = json.loads((folder / "results.json").read_text())
+    run = folder / saved["runs"][0]["folder"]
+    assert [main(["report", f"--workdir={path}"]) for path in (folder, run)] == [0, 0]
+    assert json.loads((folder / "results.json").read_text())["runs"] == saved["runs"]
+    assert (folder / "figures/gradients.png").exists()
+    assert (run / "figures/confusion.png").exists()
+    assert complete(tiny(f"continue_from={run}", "train.epochs=4"), tmp_path / "longer").summary["steps"] == 24
