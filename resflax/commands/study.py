@@ -43,7 +43,10 @@ def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str) -> 
     configs = {name: with_validation(c, bench) if plan.is_grid else c for name, c in plan.configs.items()}
     # Seed by seed, so that an unfinished study still has pairs to compare.
     entries = [
-        Entry(name, Run(nest(flatten(config) | {"name": name.replace("/", " "), "seed": seed}), bench, with_gradients=True))
+        Entry(
+            name,
+            Run(nest(flatten(config) | {"name": name.replace("/", " "), "seed": seed}), bench, with_gradients=True),
+        )
         for seed in plan.seeds
         for name, config in configs.items()
     ]
