@@ -4,6 +4,7 @@ python -m benchmarks.kills 50
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -12,15 +13,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-# It saves after every step, so that most kills land in the middle of a save.
+# It saves after every step, so that kills land in the middle of a save.
 SETTINGS = "data.train_size=640 data.test_size=256 train.epochs=3 model.dropout=0.1 checkpoint.every_seconds=0"
 
 
 def start(folder: Path) -> subprocess.Popen[str]:
     """Return once the run has its folder. Until then a kill can break nothing."""
+    environment = os.environ | {"TMPDIR": str(folder.parent)}  # For the scratch folders that the kills leave.
     flags = [f"--config.{setting}" for setting in (*SETTINGS.split(), "deterministic=True")]
     command = [sys.executable, "-m", "resflax.main", f"--workdir={folder}", *flags]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment)
     assert process.stderr
     process.stderr.readline()
     return process
