@@ -2,7 +2,6 @@
 
 import functools
 import io
-import itertools
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -58,4 +57,4 @@ def drawable(names: list[str], longest: int) -> list[str]:
     """The names to put in a chart. Where the font lacks a letter, the number that the page's table gives instead."""
     letters = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
     cut = [name if len(name) <= longest else name[: longest // 2] + "…" + name[1 - longest // 2 :] for name in names]
-    return [name if all(ord(c) in letters for c in name) else f"#{i}" for i, name in zip(itertools.count(), cut)]
+    return [name if all(ord(c) in letters for c in name) else f"#{i}" for i, name in enumerate(cut)]
