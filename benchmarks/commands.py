@@ -15,12 +15,12 @@ from benchmarks.cases import CASES
 from benchmarks.race import ROOT, WorkerError, environment
 
 
-def python(cache: str, *arguments: str, status: int = 0) -> dict[str, Any]:
+def python(cache: str, *arguments: str, status: int = 0, executable: str | None = None) -> dict[str, Any]:
     """Run Python, and return its seconds, its peak memory and its standard output."""
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=ROOT, env=environment(cache), stdout=out, stderr=log
+            [executable or sys.executable, *arguments], cwd=ROOT, env=environment(cache), stdout=out, stderr=log
         )
         _, code, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(code)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from benchmarks import commands
+from benchmarks import commands, folders
 from benchmarks.cases import CASES
 from benchmarks.race import Contender, race, whole_process
 
@@ -99,6 +99,10 @@ def pieces(
     yield "run/mnist_cnn", partial(commands.cold_and_warm, "mnist_cnn")
     if not gpu:
         yield "numpy", lambda: commands.python(cache, "-m", "benchmarks.peers.numpy_tutorial")["seconds"]
+    photos = 100 if rehearse else 10_000
+    yield "folders/predict", partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache)
+    yield "folders/decode", partial(folders.decoding, pythons.get("keras"), photos)
+    yield "folders/stream", partial(folders.streaming, 10 * photos)
     yield "answers", partial(commands.quick_answers, cache)
     yield "compile", commands.compile_times
     yield "bookkeeping", partial(commands.probe, cache, "bookkeeping", first, str(batches(first)))

@@ -14,7 +14,7 @@ import time
 import resflax
 from resflax.commands.workbench import Workbench
 from resflax.config import overridden
-from resflax.training.scoring import Score
+from resflax.inference.scoring import Score
 from resflax.training.trainer import Trainer
 
 
@@ -22,8 +22,7 @@ def timed_run(trainer: Trainer) -> dict[str, float]:
     started, state = time.perf_counter(), trainer.initial_state()
     for index, scale in enumerate(trainer.scales):
         state = trainer.advance(state, trainer.epoch(index), trainer.steps_per_epoch, scale)
-    plain = trainer.logits(state.scored, "test", exact=True)
-    with_views = trainer.with_views(plain, state.scored, "test", lambda: None)
+    plain, with_views = trainer.logits(state.scored, "test")
     seconds = time.perf_counter() - started
     with_tta, without = (Score.of(logits, trainer.data.test.labels).accuracy for logits in (with_views, plain))
     return {"seconds": seconds, "test_accuracy": with_tta, "test_accuracy_without_tta": without}

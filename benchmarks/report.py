@@ -118,6 +118,31 @@ def other_rows(results: Results) -> Iterator[list[str]]:
         yield ["Tests on this device", results["tests"]]
 
 
+def folder_tables(results: Results) -> Iterator[str]:
+    def timed(seconds: Results, name: str) -> str:
+        return f"{seconds[name]:,.1f}" + f" ({seconds[name] / seconds[OURS]:.2f}x)" * (not name.startswith(OURS))
+
+    if decoded := results.get("folders/decode"):
+        files, seconds = f"{decoded['images']:,} JPEGs of {decoded['file_bytes'] / 1e6:.1f} MB", decoded["seconds"]
+        yield table("**Decoding, seconds**", ["", *seconds], [[files, *(timed(seconds, name) for name in seconds)]])
+    if predicted := results.get("folders/predict"):
+        rows = [
+            [f"{int(count):,}", *(timed(seconds, name) for name in seconds)] for count, seconds in predicted.items()
+        ]
+        yield table("**`predict` with ResNet-18, whole process, seconds**", ["Images", *predicted["1"]], rows)
+    rows = [
+        [
+            f"{run['images']:,}, {'streamed' if run['streams'] else 'held on the device'}",
+            *(
+                f"{figure:,.0f}"
+                for figure in (run["data_bytes"] / 2**20, run["peak_bytes"] / 2**20, run["images_per_second"])
+            ),
+        ]
+        for run in results.get("folders/stream", ())
+    ]
+    yield table("**Streaming**", ["Images", "Data, MiB", "Peak memory, MiB", "Training images/s"], rows)
+
+
 def study_table(name: str, study: Results) -> str:
     header, *rows = results_table(study)
     return table(f"**`resflax study --config={name}`**", header, rows)
@@ -131,6 +156,7 @@ def section(results: Results) -> str:
         f"A large matrix product peaks at {machine['peak_flops'] / 1e9:,.0f} GFLOP/s in {machine['precision']}.",
         *speed_tables(results),
         table("**Whole process, seconds**", ["", "Cold", "Warm"], process_rows(results)),
+        *folder_tables(results),
         table("**Each option's training speed, against the default**", ["", "Speed"], option_rows(results)),
         table("**Where a step's time goes**", kernels, profile_rows(results)),
         table("**Other measurements**", ["", "Result"], other_rows(results)),

@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from resflax.commands.load import load
     from resflax.commands.train import train
     from resflax.config import default_config, get_config
     from resflax.errors import DivergedError, GradientMismatchError, UserError
     from resflax.gradients.check import check_gradient
     from resflax.study import Study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DivergedError",
     "GradientMismatchError",
@@ -19,6 +20,7 @@ __all__ = [
     "check_gradient",
     "default_config",
     "get_config",
+    "load",
     "train",
 ]
 
@@ -31,6 +33,7 @@ _MODULES = {
     "check_gradient": "gradients.check",
     "default_config": "config",
     "get_config": "config",
+    "load": "commands.load",
     "train": "commands.train",
 }
 

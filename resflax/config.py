@@ -132,9 +132,16 @@ def checked(config: ConfigDict) -> ConfigDict:
             accepted(f"optimizer.groups: {key} of {pattern}", value, settings.GROUP[key][1])
         if "momentum" in group and group.get("name", config.optimizer.name) not in settings.WITH_MOMENTUM:
             raise UserError(f"optimizer.groups: the momentum of {pattern} only applies to sgd or muon. Leave it out.")
+    if config.train.freeze and not config.init_from:
+        raise UserError(
+            f"train.freeze={config.train.freeze} needs trained weights in init_from."
+            " To train from scratch, set it to None, or use a config such as resnet18."
+        )
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
-        pads = config.model.block == "residual" and config.model.shortcuts and not config.model.projection
+        pads = (
+            not settings.is_import_path(config.model.block) and config.model.shortcuts and not config.model.projection
+        )
         if pads and sorted(config.model.widths) != list(config.model.widths):
             raise UserError("model.widths narrows, which a padded shortcut cannot do. Set model.projection=True.")
     return config
@@ -165,11 +172,14 @@ def unread(config: ConfigDict) -> dict[str, str]:
     model, block, schedule = config.model.name, config.model.block, config.schedule.name
     optimizers = [config.optimizer.name, *(group.get("name") for group in config.optimizer.groups.values())]
     readers = [
+        (["model.stem_stride"], config.model.stem == "cifar", "model.stem=cifar"),
+        (["model.projection_norm"], config.model.projection, "model.projection=True"),
         (settings.RESNET, model == "resnet", "model.name=resnet"),
         (["model.pool_window", "model.pool_stride", "model.pool_first"], config.model.pool is not None, "a model.pool"),
         (settings.CNN, model == "cnn", "model.name=cnn"),
         (["model.widths", "model.dropout"], not own(model), "the built-in models"),
         (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
+        (["model.dropout"], not config.train.freeze, "train.freeze=None"),
         (["loss.options"], own(config.loss.name), "a loss of your own"),
         (
             ["optimizer.momentum"],
@@ -192,8 +202,9 @@ def blocks_per_stage(model: ConfigDict) -> tuple[int, ...]:
         if len(model.blocks) != stages:
             raise UserError(f"model.blocks has {len(model.blocks)} stages, but model.widths has {stages}.")
         return model.blocks
-    count, remainder = divmod(model.depth - 2, 2 * stages)
+    layers = stages * (3 if model.block == "bottleneck" else 2)
+    count, remainder = divmod(model.depth - 2, layers)
     if remainder or count < 1:
-        examples = ", ".join(str(2 * stages * n + 2) for n in range(1, 5))
-        raise UserError(f"model.depth is {model.depth}, but {stages} stages need {2 * stages}n+2 layers: {examples}...")
+        examples = ", ".join(str(layers * n + 2) for n in range(1, 5))
+        raise UserError(f"model.depth is {model.depth}, but {stages} stages need {layers}n+2 layers: {examples}...")
     return (count,) * stages

@@ -4,20 +4,24 @@ import argparse
 import os
 import re
 import textwrap
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from resflax.config import shipped_configs
+from resflax.config import accepted, parse, shipped_configs
 from resflax.errors import UserError
-from resflax.settings import SETTINGS
+from resflax.settings import COUNT, SETTINGS
 from resflax.study import shipped_studies
 
 COMMANDS = {
     "train": ("train a config, or resume it (the default)", "config workdir coordinator processes process_id"),
+    "evaluate": ("score a finished run on its test set, or on other labelled images", "workdir data json trust_code"),
+    "predict": ("classify each PATH, an image or a folder, and print CSV", "workdir paths top_k jsonl trust_code"),
+    "export": ("write a finished run's network as ONNX or safetensors", "workdir output trust_code"),
     "gradcheck": ("compare the model's hand-derived gradients with jax.grad's", "config workdir"),
     "study": ("train every variant of a study with every seed, and compare them", "config workdir shard"),
     "report": ("rebuild report.html for a run or a study", "workdir trust_code"),
 }
 """What each command does, and the flags that it takes."""
+REQUIRED = {"evaluate": "workdir", "predict": "workdir paths", "export": "workdir output", "report": "workdir"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,13 +34,14 @@ def build_parser() -> Parser:
     wrap = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="  ").fill
     parser = Parser(
         prog="resflax",
-        usage="resflax [COMMAND] [--config=NAME] [--workdir=DIR] [--config.KEY=VALUE ...]",
+        usage="resflax [COMMAND] [--config=NAME] [--workdir=DIR] [--config.KEY=VALUE ...] [PATH ...]",
         description="\n".join(["commands:", *(f"  {name:10} {does}" for name, (does, _) in COMMANDS.items())]),
         epilog="\n\n".join(f"{title}:\n{wrap(', '.join(names))}" for title, names in lists.items()),
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=100),
         allow_abbrev=False,
     )
     parser.add_argument("command", nargs="?", default="train", choices=list(COMMANDS), help=argparse.SUPPRESS)
+    parser.add_argument("paths", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="NAME", help="a file, or a shipped config or study")
     parser.add_argument(
         "--workdir", metavar="DIR", help="the run's or study's folder, or a gs:// path (default: in runs/)"
@@ -47,8 +52,14 @@ def build_parser() -> Parser:
     hosts("--process-id", metavar="I", help="which this is, from 0 [JAX_PROCESS_ID]")
     study = parser.add_argument_group("study").add_argument
     study("--shard", metavar="I/N", help="train only share I of N, from 0 (default: by the Slurm array's index)")
-    report = parser.add_argument_group("report").add_argument
-    report("--trust-code", action="store_true", default=None, help="import the code that the run names")
+    use = parser.add_argument_group("using a run").add_argument
+    switch: dict[str, Any] = {"action": "store_true", "default": None}
+    use("--data", metavar="SOURCE", help="evaluate: a folder, an .npz file or a TFDS name")
+    use("--json", **switch, help="evaluate: print one JSON object")
+    use("--top-k", metavar="K", help="predict: give the K likeliest classes of each image")
+    use("--jsonl", **switch, help="predict: print JSON Lines")
+    use("--output", metavar="FILE", help="export: a name that ends in .onnx or .safetensors")
+    use("--trust-code", **switch, help="these three and report: import the code that the run names")
     return parser
 
 
@@ -57,19 +68,27 @@ def parse_flags(argv: list[str]) -> argparse.Namespace:
     parser = build_parser()
     for flag in dict.fromkeys(word.partition("=")[0] for word in argv if word.startswith("--config.")):
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
-    flags = parser.parse_args(argv)
+    flags = parser.parse_intermixed_args(argv)
+    flags.paths = flags.paths or None
     given = [name for name, value in vars(flags).items() if value is not None and name != "command"]
     for name in given:
         if name.removeprefix("--").partition(".")[0] not in COMMANDS[flags.command][1].split():
-            parser.error(f"`{flags.command}` does not take {name if '.' in name else '--' + name.replace('_', '-')}")
+            parser.error(f"`{flags.command}` does not take {flags.paths[0] if name == 'paths' else as_typed(name)}")
+    for name in REQUIRED.get(flags.command, "").split():
+        if not vars(flags)[name]:
+            parser.error(f"`{flags.command}` needs {as_typed(name)}")
     flags.overrides = {name.removeprefix("--config."): vars(flags)[name] for name in given if name.startswith("--")}
     if flags.command == "train":
         flags.coordinator, flags.processes, flags.process_id = place_in_cluster(flags)
     elif flags.command == "study":
         flags.shard = parse_shard(flags.shard or slurm_array_shard())
-    elif flags.command == "report" and not flags.workdir:
-        parser.error("`report` needs --workdir")
+    elif flags.command == "predict":
+        flags.top_k = accepted("--top-k", parse(flags.top_k or "1"), COUNT)
     return flags
+
+
+def as_typed(name: str) -> str:
+    return "a PATH" if name == "paths" else name if "." in name else f"--{name.replace('_', '-')}"
 
 
 def place_in_cluster(flags: argparse.Namespace) -> tuple[str | None, int | None, int | None]:

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import math
 import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -36,14 +37,23 @@ class Hardware:
     """The fields of `Ops` that `gradients=auto` replaces. Autodiff takes the other ops."""
     steps_per_call: int
     eval_batch_size: int
+    eval_pixels: int
+    """Large images are scored in smaller batches, of at most this many pixels."""
     compiler_options: Mapping[str, Any]
+    exact_options: Mapping[str, Any]
+    """Compiler options for scoring in float32."""
     one_off_options: Mapping[str, Any]
     """Compiler options for a program that runs once, and so should be quick to compile."""
     memory: int | None
     """The bytes that one device can use, where that is known."""
+    data_bytes: float
+    """A data set larger than this streams."""
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
+
+    def jit_exact(self, function: Callable[..., Any], **options: Any) -> Any:
+        return jax.jit(function, compiler_options=dict(self.exact_options), **options)
 
     def jit_one_off(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.one_off_options), **options)
@@ -76,6 +86,8 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
 def cpu() -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
     use_onednn = has_bfloat16_instructions() and has_onednn()
+    wide_vectors = {"xla_cpu_prefer_vector_width": 512} if use_onednn else {}
+    memory = host_memory() // jax.local_device_count()
     return Hardware(
         name="CPU",
         dtype=jnp.bfloat16 if use_onednn else jnp.float32,
@@ -83,9 +95,12 @@ def cpu() -> Hardware:
         # A call costs nothing beside a step here, and autodiff's convolutions are 30 times slower in a compiled loop.
         steps_per_call=1,
         eval_batch_size=128,
-        compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
+        eval_pixels=2**19,
+        compiler_options=ONEDNN | wide_vectors if use_onednn else {},
+        exact_options=wide_vectors,  # In float32, XLA's own forward convolutions are quicker than oneDNN's.
         one_off_options={"xla_backend_optimization_level": 0},
-        memory=host_memory() // jax.local_device_count(),
+        memory=memory,
+        data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
     )
 
 
@@ -98,6 +113,7 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         options["xla_gpu_deterministic_ops"] = True
     if jax.process_count() > 1:  # The others would wait for the share of a process that found its program cached.
         options["xla_gpu_shard_autotuning"] = False
+    memory = (device.memory_stats() or {}).get("bytes_limit")
     return Hardware(
         name=device.device_kind,
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
@@ -105,9 +121,13 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
         steps_per_call=100,
         eval_batch_size=1000,
+        eval_pixels=2**23,
         compiler_options=options,
+        exact_options=options,
         one_off_options=options,
-        memory=(device.memory_stats() or {}).get("bytes_limit"),
+        memory=memory,
+        # It reaches the device through the host's memory.
+        data_bytes=min(memory or math.inf, host_memory()) / 3,
     )
 
 

@@ -1,9 +1,12 @@
 """The command line: flags in, one command out."""
 
 import argparse
+import io
+import os
 import shlex
 import sys
 import traceback
+import warnings
 from pathlib import Path
 
 from resflax.config import allow_imports_from, get_config, overridden
@@ -48,7 +51,26 @@ def run_report(flags: argparse.Namespace) -> None:
     report.main(flags.workdir, flags.trust_code)
 
 
+def run_evaluate(flags: argparse.Namespace) -> None:
+    from resflax.commands import evaluate
+
+    evaluate.main(flags.workdir, flags.data, flags.json, flags.trust_code)
+
+
+def run_predict(flags: argparse.Namespace) -> None:
+    from resflax.commands import predict
+
+    predict.main(flags.workdir, flags.paths, flags.top_k, flags.jsonl, flags.trust_code)
+
+
+def run_export(flags: argparse.Namespace) -> None:
+    from resflax.commands import export
+
+    export.main(flags.workdir, flags.output, flags.trust_code)
+
+
 COMMANDS = {"train": run_train, "gradcheck": run_gradcheck, "study": run_study, "report": run_report}
+COMMANDS |= {"evaluate": run_evaluate, "predict": run_predict, "export": run_export}
 
 
 def run(argv: list[str]) -> int:
@@ -56,9 +78,13 @@ def run(argv: list[str]) -> int:
         flags = parse_flags(argv)
         allow_imports_from(Path.cwd())  # As `python -m` does, so that the console script is the same program.
         COMMANDS[flags.command](flags)
+        sys.stdout.flush()
     except tuple(EXIT_STATUS) as error:
         print(f"resflax: {error}", file=sys.stderr)
-        return EXIT_STATUS[type(error)]
+        return next(status for kind, status in EXIT_STATUS.items() if isinstance(error, kind))
+    except BrokenPipeError:  # As under `| head`. Python would try to flush the rest when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         print("resflax: Interrupted.", file=sys.stderr)
         return 1
@@ -69,6 +95,9 @@ def run(argv: list[str]) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Whatever the locale, a file's name comes out as it is on disk.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    warnings.filterwarnings("ignore", module="PIL")  # They name no file, and an image that matters is named.
     status = run(sys.argv[1:] if argv is None else argv)
     if cluster := sys.modules.get("resflax.cluster"):
         cluster.leave(status)

@@ -80,6 +80,12 @@ FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 PATH = Kind("a name or a path", lambda value: isinstance(value, str | os.PathLike) and value != "", os.fspath)
 OPTIONS = Kind("a dict of numbers, text and tuples", lambda value: isinstance(value, dict) and is_plain(value), dict)
 FLIP = Kind("True, False or alternate", lambda value: FLAG.accepts(value) or one_of("alternate").accepts(value))
+CLASS_WEIGHTS = Kind(
+    "balanced, or a dict from class names to weights above 0, such as {'cat': 3}",
+    lambda value: (
+        one_of("balanced").accepts(value) or (OPTIONS.accepts(value) and all(map(POSITIVE.accepts, value.values())))
+    ),
+)
 PADDING = Kind(
     "same, valid or a number of pixels",
     lambda value: one_of("same", "valid").accepts(value) or whole(0).accepts(value),
@@ -88,10 +94,12 @@ PADDING = Kind(
 RESNET: dict[str, tuple[Any, Kind]] = {
     "model.depth": (20, or_none(COUNT)),
     "model.blocks": (None, or_none(several(COUNT, 1))),
-    "model.block": ("residual", or_import_path(one_of("residual"))),
+    "model.block": ("residual", or_import_path(one_of("residual", "bottleneck"))),
     "model.order": ("original", one_of("original", "relu_norm", "preactivation")),
     "model.shortcuts": (True, FLAG),
     "model.projection": (False, FLAG),
+    "model.projection_norm": (False, FLAG),
+    "model.stem": ("cifar", one_of("cifar", "imagenet")),
     "model.stem_stride": (1, COUNT),
 }
 CNN: dict[str, tuple[Any, Kind]] = {
@@ -130,12 +138,14 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "deterministic": (False, FLAG),
     "profile": (False, FLAG),
     "continue_from": (None, or_none(PATH)),
+    "init_from": (None, or_none(PATH)),
     "data.source": ("sample", PATH),
     "data.manual_dir": (None, or_none(PATH)),
     "data.image_size": (None, or_none(COUNT)),
     "data.train_size": (None, or_none(COUNT)),
     "data.test_size": (None, or_none(COUNT)),
     "data.validation_size": (0, whole(0)),
+    "data.stream": (None, or_none(FLAG)),
     "augment.crop": (0, whole(0)),
     "augment.reflect": (False, FLAG),
     "augment.flip": (False, FLIP),
@@ -148,6 +158,7 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "augment.mixup": (0.0, NON_NEGATIVE),
     "test.mirror": (False, FLAG),
     "test.shift": (0, whole(0)),
+    "test.preview": (None, or_none(COUNT)),
     "model.name": ("resnet", or_import_path(one_of("resnet", "cnn"))),
     "model.options": ({}, OPTIONS),
     "model.widths": ((16, 32, 64), several(COUNT, 1)),
@@ -158,6 +169,7 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "model.conv_bias": (False, FLAG),
     "model.dense_bias": (True, FLAG),
     "model.patches": (False, FLAG),
+    "model.even_padding": (False, FLAG),
     "model.norm_scale": (True, FLAG),
     "model.norm_momentum": (0.9, FRACTION),
     "model.norm_epsilon": (1e-5, POSITIVE),
@@ -167,6 +179,7 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "loss.name": ("cross_entropy", or_import_path(one_of("cross_entropy"))),
     "loss.options": ({}, OPTIONS),
     "loss.label_smoothing": (0.0, FRACTION),
+    "loss.class_weights": (None, or_none(CLASS_WEIGHTS)),
     **{f"optimizer.{key}": setting for key, setting in OPTIMIZER.items()},
     "optimizer.learning_rate": (0.1, POSITIVE),
     "optimizer.groups": ({}, GROUPS),
@@ -179,6 +192,7 @@ SETTINGS: dict[str, tuple[Any, Kind]] = {
     "train.batch_size": (128, COUNT),
     "train.accumulate": (1, COUNT),
     "train.average": (0.0, FRACTION),
+    "train.freeze": (None, or_none(one_of("statistics", "body"))),
     "train.scales": ((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),
     "checkpoint.every_seconds": (60.0, NON_NEGATIVE),
 }
@@ -188,11 +202,18 @@ NOT_IDENTITY = (
     "deterministic",
     "profile",
     "continue_from",
+    "init_from",
     "data.source",
     "data.manual_dir",
+    "data.stream",
     "checkpoint.every_seconds",
 )
 """Settings that are no part of a run's identity. Data and earlier weights count by fingerprint, wherever they lie."""
+
+ARCHITECTURE = tuple(
+    key for key in SETTINGS if key.startswith("model.") and key not in ("model.dropout", "model.norm_momentum")
+)
+"""Settings that trained weights bring with them."""
 
 
 def with_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:

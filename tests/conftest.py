@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 def isolated(tmp_path_factory):
     """Use a cache of our own, and send any request that is not for loopback to a closed port on loopback."""
     os.environ["RESFLAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.update(HF_HOME=str(tmp_path_factory.mktemp("hub")), HF_ENDPOINT="http://127.0.0.1:9")
     os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
     hardware.prepare_process()
     # A test that wants several devices asks for them.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import resflax
@@ -87,6 +88,23 @@ def stripes(train=96, test=37):
     noise = np.random.RandomState(0).randint(100, size=(len(labels), 8, 8, 1))  # Frozen: a saved run depends on it.
     images = (patterns[labels] + noise).astype(np.uint8)
     return {"x_train": images[:train], "y_train": labels[:train], "x_test": images[train:], "y_test": labels[train:]}
+
+
+CLASSES = ("across", "down, 縦", "squares")
+
+
+def save_images(root, images, labels, names=CLASSES, start=0):
+    """As PNG files in a folder for each class."""
+    for index, (image, label) in enumerate(zip(images, labels, strict=True), start):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(root / names[label] / f"{index}.png")
+    return root
+
+
+def stripes_folder(root):
+    for split in ("train", "test"):
+        save_images(root / split, DATA[f"x_{split}"], DATA[f"y_{split}"])
+    return root
 
 
 def configured(name, *overrides):

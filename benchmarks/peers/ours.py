@@ -7,13 +7,13 @@ from typing import Any
 import jax
 
 import resflax
-from benchmarks.cases import CLASSES, Case, Runner
+from benchmarks.cases import Case, Runner
 from benchmarks.peers import jax_peak_bytes
 from resflax import hardware
 from resflax.commands.workbench import build_recipe
 from resflax.config import overridden
 from resflax.data.arrays import from_arrays
-from resflax.training.devices import Devices
+from resflax.devices import Devices
 from resflax.training.state import TrainState
 from resflax.training.trainer import Trainer
 
@@ -32,7 +32,7 @@ def build(
     fastest = {name: op for name, op in device.fastest.items() if name not in without}
     device = dataclasses.replace(device, fastest=fastest, eval_batch_size=case.batch, **tuning)
     data = from_arrays([case.data(batches)] * 2)
-    recipe = build_recipe(config, CLASSES, device, Devices(jax.devices()[:1]))
+    recipe = build_recipe(config, data, device, Devices(jax.devices()[:1]))
     splits = recipe.devices.put(data.splits())
     trainer = Trainer(recipe, device, data, splits, epochs=1000, batch_size=case.batch).at(0, case.rate)
     state = trainer.initial_state()
@@ -52,7 +52,7 @@ def prepare(case: Case, batches: int, **options: Any) -> Runner:
 
     return Runner(
         train=train,
-        infer=lambda: trainer.logits(state.variables, "test", exact=False),
+        infer=lambda: trainer.quick_logits(state.variables, "test"),
         parameters=sum(weight.size for weight in jax.tree.leaves(state.variables["params"])),
         device_peak_bytes=jax_peak_bytes,
         libraries=("flax",),

@@ -1,13 +1,11 @@
 """The report of one run, from whatever its folder holds so far."""
 
-import collections
 from typing import Any
 
-import numpy as np
-
 from resflax.analysis import pictures, run_charts
+from resflax.analysis.classes import class_scores, is_uneven
 from resflax.analysis.page import write_page
-from resflax.analysis.wording import accuracy_of, command_for
+from resflax.analysis.wording import accuracy_of, balance_of, command_for
 from resflax.runs.details import Details, load_details
 from resflax.runs.folder import RunFolder
 
@@ -39,6 +37,7 @@ def write_run_report(
         record=record,
         summary=summary,
         accuracy=accuracy_of(summary) if summary else None,
+        balance=balance_of(summary) if summary and details and is_uneven(details["labels"]) else "",
         divergence=None if summary else folder.divergence(),
         epochs_done=len(history),
         note=note,
@@ -50,32 +49,13 @@ def write_run_report(
     )
 
 
-def class_scores(labels: np.ndarray, predicted: np.ndarray, names: list[str]) -> list[dict[str, Any]]:
-    """Precision and recall by class. Either is None where it would divide by zero."""
-    is_right = labels == predicted
-    images, guesses, right = (np.bincount(x, minlength=len(names)) for x in (labels, predicted, labels[is_right]))
-    confusions = collections.Counter(zip(labels[~is_right].tolist(), predicted[~is_right].tolist(), strict=True))
-    usual = {label: f"{names[guess]} ({count:,})" for (label, guess), count in reversed(confusions.most_common())}
-    return [
-        {
-            "name": name,
-            "images": int(images[c]),
-            "recall": right[c] / images[c] if images[c] else None,
-            "precision": right[c] / guesses[c] if guesses[c] else None,
-            "f1": 2 * right[c] / (images[c] + guesses[c]) if images[c] + guesses[c] else None,
-            "mistaken_for": usual.get(c, ""),
-        }
-        for c, name in enumerate(names)
-    ]
-
-
 def describe_mistakes(details: Details, names: list[str]) -> list[dict[str, Any]]:
     found = zip(details["mistakes"], details["mistake_confidence"], details["mistake_images"], strict=True)
     return [
         {
             "picture": f"mistake-{rank:02}",
             "image": image,
-            "index": int(index),
+            "name": str(details["mistake_files"][rank - 1]) if "mistake_files" in details else f"#{index}",
             "label": names[details["labels"][index]],
             "predicted": names[details["predicted"][index]],
             "confidence": float(confidence),

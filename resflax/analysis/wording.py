@@ -1,18 +1,42 @@
 """Results in words, the same on the terminal and in a report."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from resflax.analysis.classes import is_uneven
 from resflax.config import flatten, get_config, nest, shipped_configs, unread
+from resflax.data.dataset import Dataset
 from resflax.runs.identity import as_json
 from resflax.settings import SETTINGS, with_defaults
 
 
-def accuracy_of(scores: Mapping[str, Any]) -> str:
-    plain = scores.get("test_accuracy_without_tta")
+def accuracy_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
+    plain = scores.get(f"{prefix}accuracy_without_tta")
     beside = "" if plain is None else f" with test-time augmentation and {plain:.2%} without"
-    return f"{scores['test_accuracy']:.2%}{beside}"
+    return f"{scores[prefix + 'accuracy']:.2%}{beside}"
+
+
+def balance_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
+    if f"{prefix}balanced_accuracy" not in scores:
+        return ""
+    balanced, baseline = (scores[prefix + key] for key in ("balanced_accuracy", "majority_baseline"))
+    return f"Balanced accuracy {balanced:.2%}; always answering the commonest class would score {baseline:.2%}."
+
+
+def describe_data(data: Dataset, offer_weights: bool) -> list[str]:
+    """The data's notes and, if its classes are uneven, their counts. Of many, only the largest and smallest."""
+    if not is_uneven(data.train.labels):
+        return [*data.notes]
+    counts = {name: np.bincount(y, minlength=len(data.class_names)) for name, (_, y) in data.splits().items()}
+    order = np.argsort(-counts["train"], kind="stable")
+    rows = [[data.class_names[c], *(f"{count[c]:,}" for count in counts.values())] for c in order]
+    if len(rows) > 21:
+        rows[10:-10] = [[f"({len(rows) - 20:,} more)", *[""] * len(counts)]]
+    offer = " To make each count alike in training, set loss.class_weights=balanced." * offer_weights
+    return [*data.notes, f"The classes are uneven.{offer}", as_text([["class", *counts], *rows], words=[0])]
 
 
 def command_for(saved: Mapping[str, Any]) -> str:
@@ -76,9 +100,10 @@ def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
     return lines
 
 
-def as_text(table: list[list[str]]) -> str:
+def as_text(table: list[list[str]], words: Sequence[int] = (0, 1, -1)) -> str:
+    """The columns in `words` are aligned to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    words = {0, 1, len(widths) - 1}
+    words = [column % len(widths) for column in words]
     aligned = [
         [(str.ljust if i in words else str.rjust)(*cell) for i, cell in enumerate(zip(row, widths, strict=True))]
         for row in table

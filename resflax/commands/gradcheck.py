@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from resflax import hardware
+from resflax.commands.finetuning import Pretrained
 from resflax.data.sources import shape_and_classes
 from resflax.gradients.compare import TOLERANCE, Comparison, relative_errors
 from resflax.gradients.coverage import without_rule
@@ -24,7 +25,11 @@ BATCH = 2
 
 def main(config: ConfigDict) -> None:
     hardware.prepare_process()
-    comparison, unproven = gradcheck(config, *shape_and_classes(config.data))
+    wanted = None
+    if config.init_from:
+        pretrained = Pretrained(config.init_from)
+        config, wanted = pretrained.with_architecture(config), pretrained.wanted
+    comparison, unproven = gradcheck(config, *shape_and_classes(config.data, wanted))
     print(f"Relative error against jax.grad in float64, for gradients=manual and gradients=auto:\n\n{comparison}\n")
     for op, layers in unproven.items():
         more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
@@ -51,7 +56,8 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
     def objective(gradients: str) -> Callable[[Any], jax.Array]:
         ops = select_ops(gradients, device.fastest)
         network, loss = build_network(config.model, classes, ops, jnp.float64), build_loss(config.loss, ops)
-        return lambda p: loss(forward(network, {**variables, "params": p}, images, key)[0], labels)
+        train = not config.train.freeze
+        return lambda p: loss(forward(network, {**variables, "params": p}, images, key, train)[0], labels)
 
     params = jax.tree.map(perturbed, variables["params"])
     with jax.enable_x64(True):

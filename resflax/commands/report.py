@@ -2,18 +2,20 @@
 
 from resflax.analysis.run_report import write_run_report
 from resflax.analysis.study_report import write_study_report
+from resflax.commands.load import settings_of
+from resflax.commands.own_data import own_data
 from resflax.commands.workbench import Workbench
-from resflax.config import checked, nest
 from resflax.errors import UserError
 from resflax.runs import identity
+from resflax.runs.arrays import shaped_like
 from resflax.runs.checkpoints import Checkpoints
 from resflax.runs.details import Details, load_details
 from resflax.runs.folder import Record, RunFolder, read_manifest
 from resflax.runs.location import Location
+from resflax.runs.weights import scored_in
 from resflax.settings import with_defaults
 from resflax.training.display import say
 from resflax.training.inspection import gather_details
-from resflax.training.progress import from_items
 
 
 def main(workdir: str, trust_code: bool) -> None:
@@ -44,23 +46,17 @@ def from_checkpoint(folder: RunFolder, record: Record, trust_code: bool) -> tupl
     settings = with_defaults(record["settings"])
     if (paths := identity.code_paths(settings)) and not trust_code:
         raise UserError(f"The run names code of its own ({', '.join(paths)}). Pass --trust-code to import it.")
-    if settings["data.source"] is None:
-        raise UserError("The run was given its data as arrays, which are not in its folder.")
-    items = Checkpoints(folder.path).restore(say)
+    data, items = own_data(record), Checkpoints(folder.path).restore(say)
     if items is None:
         raise UserError("The run has no checkpoint.")
-    config, bench = checked(nest(settings)), Workbench()
-    if bench.data(config).fingerprint != record["data_fingerprint"]:
-        raise UserError(f"{config.data.source} is no longer the data that the run was trained on.")
     if identity.code_fingerprints(settings) != record["code_fingerprints"]:
         raise UserError("The run's own code has been edited since it was trained.")
-    trainer = bench.trainer(config)
-    state, progress = from_items(trainer.state_shapes(), items)
-    finished = folder.summary() is not None
-    weights = progress.best if finished and progress.best else state.scored
-    split = "validation" if trainer.data.validation and not finished else "test"
-    logits = trainer.logits(weights, split, exact=True)
-    if finished:
-        logits = trainer.with_views(logits, weights, split, lambda: None)
-    note = "" if finished else f"The pictures below the curves show the checkpoint of step {int(state.step):,}."
-    return gather_details(trainer, weights, split, logits, with_gradients=False), note
+    config = settings_of(record)
+    config.init_from, config.train.freeze = None, None  # The checkpoint has all the weights.
+    trainer, finished = Workbench(data).trainer(config), folder.summary() is not None
+    weights = shaped_like(trainer.state_shapes().variables, scored_in(items, finished))
+    split = "validation" if data.validation and not finished else "test"
+    logits = trainer.logits(trainer.devices.put(weights), split)
+    step = int(items["state"]["step"])
+    note = "" if finished else f"The pictures below the curves show the checkpoint of step {step:,}."
+    return gather_details(trainer, weights, split, logits.mean, with_gradients=False), note

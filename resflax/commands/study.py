@@ -82,7 +82,7 @@ def has_ended(run: RunFolder) -> bool:
 
 def with_validation(config: ConfigDict, bench: Workbench) -> ConfigDict:
     """A grid needs a split to rank on. If the config has none, it gets a tenth of the training images."""
-    if config.data.validation_size:
+    if bench.data(config).validation:
         return config
     size = min(max(len(bench.data(config).train.labels) // 10, 1), MAX_VALIDATION)
     return nest(flatten(config) | {"data.validation_size": size})

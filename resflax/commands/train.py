@@ -9,18 +9,21 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from resflax import cluster, hardware
+from resflax.analysis.classes import balance, is_uneven
 from resflax.analysis.run_report import write_run_report
-from resflax.analysis.wording import accuracy_of
+from resflax.analysis.wording import accuracy_of, balance_of
 from resflax.commands.continuation import Parent
 from resflax.commands.workbench import Workbench
 from resflax.config import checked, flatten, unread
 from resflax.errors import DivergedError, UserError
 from resflax.runs import identity
-from resflax.runs.arrays import weights_sha256
+from resflax.runs.arrays import by_name, weights_sha256
 from resflax.runs.checkpoints import Checkpoints
 from resflax.runs.details import save_details
 from resflax.runs.folder import Record, Row, RunFolder, Workdir, describe_run
+from resflax.runs.image_list import save_image_list
 from resflax.runs.metrics import MetricsWriter
+from resflax.runs.weights import Weights, save_weights
 from resflax.training.display import Display, say
 from resflax.training.inspection import gather_details
 from resflax.training.loop import Loop
@@ -59,6 +62,9 @@ def main(config: ConfigDict, workdir: Workdir) -> None:
             f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
             f" {summary['images_per_second']:,.0f} images/s). Saved in {folder.path}"
         )
+        data = run.bench.data(run.config)
+        if is_uneven(data.train.labels, data.test.labels) and (line := balance_of(summary)):
+            print(line)
 
 
 class Run:
@@ -70,10 +76,14 @@ class Run:
     def __init__(self, config: ConfigDict, bench: Workbench, with_gradients: bool = False) -> None:
         self.parent = Parent(config.continue_from) if config.continue_from else None
         self.config = self.parent.with_split(config) if self.parent else config
+        if pretrained := bench.pretrained(config):
+            self.config = pretrained.with_architecture(self.config)
         self.bench, self.with_gradients = bench, with_gradients
         settings = flatten(self.config) | ({} if bench.arrays is None else {"data.source": None})
         parent_sha256 = self.parent.weights_sha256 if self.parent else None
-        self.record = describe_run(settings, bench.data(self.config), parent_sha256)
+        self.record = describe_run(
+            settings, bench.data(self.config), parent_sha256, pretrained.sha256 if pretrained else None
+        )
         require_same_everywhere(self.record)
         if self.parent:
             self.parent.require_continuable(self.record)
@@ -111,6 +121,7 @@ class Run:
             cluster.from_first(lambda: write_run_report(folder))
             raise
         summary = scores | {
+            **{f"test_{key}": value for key, value in balance(trainer.data.test.labels, logits.argmax(axis=1)).items()},
             "test_examples": len(logits),
             "parameters": trainer.parameters,
             "flops": trainer.flops(),
@@ -121,6 +132,7 @@ class Run:
         }
 
         def finish() -> list[Any]:
+            save_weights(folder.path, Weights.of(self.record, by_name(weights)))
             try:
                 save_details(folder.path, gather_details(trainer, weights, "test", logits, self.with_gradients))
                 write_run_report(folder, summary)
@@ -136,6 +148,7 @@ class Run:
             if start is None and self.parent:
                 start = self.parent.last_checkpoint(trainer.state_shapes())
             folder.begin(self.record)  # Last, so that a refused run leaves the folder free for a corrected one.
+            save_image_list(folder.path, trainer.data)
             return start
 
         start = cluster.from_first(open_folder)
@@ -161,6 +174,13 @@ def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
         f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}: {trainer.parameters:,} parameters;"
         f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
     )
+    if config.init_from:
+        frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""
+        say(f"Starting from {config.init_from}, with a new head{frozen}.")
+    if trainer.recipe.streams:
+        say("The images stream to the device, a few batches at a time.")
+    if config.test.preview and config.test.preview < len(data.test.labels) and not data.validation:
+        say(f"Epochs before the last are scored on {config.test.preview:,} of the test images.")
     if warning := hardware.unused_gpu_warning():
         say(warning)
     if ignored := unread(config):

@@ -5,19 +5,23 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from resflax import hardware
+from resflax import cluster, hardware
+from resflax.analysis.wording import describe_data
+from resflax.commands.finetuning import Pretrained
 from resflax.config import flatten
 from resflax.data.augment import augment
 from resflax.data.dataset import Dataset, Split
 from resflax.data.sources import load_dataset
+from resflax.devices import Devices
 from resflax.errors import UserError
+from resflax.inference.scoring import views_of
+from resflax.models.anatomy import list_layers
 from resflax.models.build import build_network
 from resflax.ops.rules import select_ops
-from resflax.training.devices import Devices
-from resflax.training.losses import build_loss
+from resflax.training.display import say
+from resflax.training.losses import build_loss, class_weights
 from resflax.training.optimizers import build_optimizer
 from resflax.training.schedules import rate_factor
-from resflax.training.scoring import extra_views
 from resflax.training.steps import Recipe
 from resflax.training.trainer import Trainer
 
@@ -25,19 +29,31 @@ NOT_COMPILED = ("name", "seed", "optimizer.learning_rate")
 
 
 class Workbench:
-    """Loads each data set once and compiles each step once. `arrays` takes the place of every `data.source`."""
+    """Loads each data set and each set of trained weights once, and compiles each step once.
+
+    `arrays`, which may be a whole `Dataset`, takes the place of every `data.source`.
+    """
 
     def __init__(self, arrays: Any = None, devices: Devices | None = None) -> None:
         hardware.prepare_process()
         self.arrays, self.devices = arrays, devices or Devices()
+        self._pretrained = functools.cache(Pretrained)
         self._data: dict[str, Dataset] = {}
-        self._placed: dict[str, dict[str, Split]] = {}
+        self._placed: dict[tuple[str, bool], dict[str, Split]] = {}
         self._trainers: dict[str, Trainer] = {}
 
+    def pretrained(self, config: ConfigDict) -> Pretrained | None:
+        return self._pretrained(config.init_from) if config.init_from else None
+
     def data(self, config: ConfigDict) -> Dataset:
-        key = repr(config.data.to_dict())
+        if isinstance(self.arrays, Dataset):
+            return self.arrays
+        wanted = pretrained.wanted if (pretrained := self.pretrained(config)) else None
+        key = repr([config.data.to_dict(), wanted])
         if key not in self._data:
-            self._data[key] = load_dataset(config.data, self.arrays)
+            self._data[key] = load_dataset(config.data, self.arrays, wanted)
+            for line in describe_data(self._data[key], config.loss.class_weights is None):
+                say(line)
         return self._data[key]
 
     def trainer(self, config: ConfigDict) -> Trainer:
@@ -50,26 +66,46 @@ class Workbench:
     def _build(self, config: ConfigDict, data: Dataset) -> Trainer:
         require_fit(config, data)
         require_even_shares(config.train, self.devices.count)
-        device = hardware.detect(config.precision, config.deterministic)
-        recipe = build_recipe(config, len(data.class_names), device, self.devices)
-        if data.fingerprint not in self._placed:
-            self._placed[data.fingerprint] = self.devices.put(data.splits())
-        length = {name: config.train[name] for name in ("batch_size", "epochs", "scales")}
-        return Trainer(recipe, device, data, self._placed[data.fingerprint], views=extra_views(**config.test), **length)
+        device, pretrained = hardware.detect(config.precision, config.deterministic), self.pretrained(config)
+        recipe = build_recipe(config, data, device, self.devices)
+        return Trainer(
+            recipe,
+            device,
+            data,
+            self._place(data, recipe.streams),
+            **{name: config.train[name] for name in ("batch_size", "epochs", "scales")},
+            views=views_of(config.test.mirror, config.test.shift),
+            preview=config.test.preview,
+            trained=pretrained.arrays if pretrained else None,
+        )
+
+    def _place(self, data: Dataset, streams: bool) -> dict[str, Split]:
+        if (key := (data.fingerprint, streams)) not in self._placed:
+            put = self.devices.put
+            self._placed[key] = {
+                name: Split(x if streams else put(x), put(y)) for name, (x, y) in data.splits().items()
+            }
+        return self._placed[key]
 
 
-def build_recipe(config: ConfigDict, num_classes: int, device: hardware.Hardware, devices: Devices) -> Recipe:
-    ops = select_ops(config.gradients, device.fastest)
+def build_recipe(config: ConfigDict, data: Dataset, device: hardware.Hardware, devices: Devices) -> Recipe:
+    ops, classes = select_ops(config.gradients, device.fastest), len(data.class_names)
+    network = build_network(config.model, classes, ops, device.dtype)
+    head = list_layers(network, data.image_shape, classes)[-1].name if config.init_from else ""
+    is_large = sum(split.images.nbytes for split in data.splits().values()) > device.data_bytes
     return Recipe(
-        network=build_network(config.model, num_classes, ops, device.dtype),
-        loss=build_loss(config.loss, ops),
-        optimizer=build_optimizer(config.optimizer),
+        network=network,
+        loss=build_loss(config.loss, ops, class_weights(config.loss.class_weights, data)),
+        optimizer=build_optimizer(config.optimizer, only=head if config.train.freeze == "body" else ""),
         rate_factor=functools.partial(rate_factor, config.schedule),
         augment=functools.partial(augment, config.augment),
         devices=devices,
         mixup=config.augment.mixup,
         accumulate=config.train.accumulate,
         average=config.train.average,
+        streams=bool(cluster.highest(is_large if config.data.stream is None else config.data.stream)[0]),
+        head=head,
+        frozen_statistics=bool(config.train.freeze),
     )
 
 

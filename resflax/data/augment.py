@@ -34,10 +34,7 @@ def augment(settings: ConfigDict, key: jax.Array, images: Images, indices: PerEx
 
 def random_crop(key: jax.Array, images: Images, margin: int, reflect: bool = False) -> Images:
     """Pad each side with `margin` pixels, black or reflected, and cut out an image of the original size."""
-    return crop(images, margin, reflect, *jax.random.randint(key, (2, len(images)), 0, 2 * margin + 1))
-
-
-def crop(images: Images, margin: int, reflect: bool, tops: PerExample, lefts: PerExample) -> Images:
+    tops, lefts = jax.random.randint(key, (2, len(images)), 0, 2 * margin + 1)
     padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "reflect" if reflect else "constant")
 
     def cut(image: jax.Array, top: jax.Array, left: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""A data set in memory, and the ways to cut one down."""
+"""A data set, and the ways to cut one down."""
 
 import dataclasses
 import functools
@@ -8,15 +8,25 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from resflax.data.stored import Stored
 from resflax.errors import UserError
+
+Shape = tuple[int, ...]
+"""An image's height, width and channels."""
 
 
 class Split(NamedTuple):
-    images: Annotated[NDArray[np.uint8], "N H W C"]
+    images: Annotated[NDArray[np.uint8] | Stored, "N H W C"]
     labels: Annotated[NDArray[np.int32], "N"]
 
     def take(self, which: slice | np.ndarray) -> "Split":
-        return Split(self.images[which], self.labels[which])
+        images = self.images.subset(which) if isinstance(self.images, Stored) else self.images[which]
+        return Split(images, self.labels[which])
+
+    @property
+    def digests(self) -> np.ndarray | None:
+        """For images from files: a number for each, which its copies share."""
+        return self.images.digests if isinstance(self.images, Stored) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +35,13 @@ class Dataset:
     test: Split
     class_names: tuple[str, ...]
     validation: Split | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the source was read."""
+    path: str | None = None
+    """The full path of the file or folder that it came from."""
 
     @property
-    def image_shape(self) -> tuple[int, ...]:
+    def image_shape(self) -> Shape:
         return self.train.images.shape[1:]
 
     def splits(self) -> dict[str, Split]:
@@ -40,7 +54,7 @@ class Dataset:
         digest = hashlib.sha256()
         for name, split in self.splits().items():
             digest.update(f"{name}{split.images.shape}".encode())
-            for array in split:
+            for array in (split.images if split.digests is None else split.digests, split.labels):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
@@ -48,12 +62,14 @@ class Dataset:
 def select(data: Dataset, train_size: int | None, test_size: int | None, validation_size: int) -> Dataset:
     """Keep the first so many of each split, and then move `validation_size` images out of training."""
     train, test = first(data.train, train_size, "train"), first(data.test, test_size, "test")
-    require_classes(data, train, f"data.train_size={train_size}", "Raise it, or shuffle the source")
-    if not validation_size:
-        return Dataset(train, test, data.class_names)
-    train, validation = hold_out(train, validation_size)
-    require_classes(data, train, f"data.validation_size={validation_size}", "Lower it")
-    return Dataset(train, test, data.class_names, validation)
+    names, validation = data.class_names, data.validation
+    require_classes(data.train, train, names, f"data.train_size={train_size}", "Raise it, or shuffle the source")
+    if validation_size:
+        if validation:
+            raise UserError("data.validation_size is set, but the data has a validation folder already. Set it to 0.")
+        train, validation = hold_out(train, validation_size)
+        require_classes(data.train, train, names, f"data.validation_size={validation_size}", "Lower it")
+    return dataclasses.replace(data, train=train, test=test, validation=validation)
 
 
 def first(split: Split, size: int | None, name: str) -> Split:
@@ -62,14 +78,17 @@ def first(split: Split, size: int | None, name: str) -> Split:
     return split.take(slice(size))
 
 
-def require_classes(data: Dataset, train: Split, cause: str, remedy: str) -> None:
-    if lost := [data.class_names[label] for label in np.setdiff1d(data.train.labels, train.labels)]:
+def require_classes(before: Split, train: Split, names: tuple[str, ...], cause: str, remedy: str) -> None:
+    if lost := [names[label] for label in np.setdiff1d(before.labels, train.labels)]:
         raise UserError(f"{cause} leaves no training image of {name_some(lost)}. {remedy}.")
 
 
 def name_some(classes: list[str]) -> str:
-    more = f" and {len(classes) - 5:,} more" if len(classes) > 5 else ""
-    return f"class {', '.join(map(repr, classes[:5]))}{more}"
+    return f"class {list_some([repr(name) for name in classes])}"
+
+
+def list_some(items: list[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def hold_out(split: Split, size: int) -> tuple[Split, Split]:
@@ -80,4 +99,6 @@ def hold_out(split: Split, size: int) -> tuple[Split, Split]:
     size = min(size, len(by_class))
     held = np.zeros(len(by_class), bool)
     held[by_class[(2 * np.arange(size) + 1) * len(by_class) // (2 * size)]] = True
+    if split.digests is not None:  # Copies of an image stay together.
+        held = np.isin(split.digests, split.digests[held])
     return split.take(~held), split.take(held)

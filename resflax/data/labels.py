@@ -36,8 +36,6 @@ def number_classes(
     classes = np.unique(train)
     if unseen := [str(label) for label in np.setdiff1d(test, classes)]:
         raise UserError(f"y_test has {name_some(unseen)}, which y_train lacks. Label both splits alike, and shuffle.")
-    if len(classes) < 2:
-        raise UserError(f"y_train has only {name_some([str(classes[0])])}. Training needs at least two classes.")
     names = classes
     if class_names is not None:
         names = as_labels(class_names, "class_names")

@@ -1,7 +1,6 @@
 """Turns an array of images into uint8 NHWC where only one reading is possible, and refuses it where not."""
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from resflax.errors import UserError
 
@@ -10,10 +9,11 @@ MIN_LEVELS = 32
 """Floats of which a typical image would use fewer of the 256 levels than this are probably on some other scale."""
 
 
-def as_images(x: np.ndarray, name: str) -> np.ndarray:
+def as_images(x: np.ndarray, name: str, expected: tuple[int, ...] = ()) -> np.ndarray:
+    """Images that have the `expected` shape are taken to be the right way round."""
     if x.size == 0:
         raise UserError(f"{name} is empty. Each split needs at least one image.")
-    return np.ascontiguousarray(as_bytes(channels_last(x, name), name))
+    return np.ascontiguousarray(as_bytes(x if expected and x.shape[1:] == expected else channels_last(x, name), name))
 
 
 def channels_last(x: np.ndarray, name: str) -> np.ndarray:
@@ -66,9 +66,3 @@ def floats_as_bytes(x: np.ndarray, low: float, high: float) -> np.ndarray | None
     were_bytes = rounding < 0.1 and (low == high or pixels.min() < pixels.max())
     fills_range = low >= 0 and np.median(pixels.max(axis=(1, 2, 3))) >= MIN_LEVELS
     return pixels if were_bytes or fills_range else None
-
-
-def resize(image: np.ndarray, size: int) -> np.ndarray:
-    """Scale an HWC image until its shorter side is `size`, and keep the central square."""
-    planes = [ImageOps.fit(Image.fromarray(plane), (size, size)) for plane in np.moveaxis(image, -1, 0)]
-    return np.stack([np.asarray(plane) for plane in planes], axis=-1)

@@ -1,5 +1,6 @@
 """Turns a config's `data` section into a data set."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from resflax.cache import cache_dir
-from resflax.data.arrays import from_arrays, read_npz
-from resflax.data.dataset import Dataset, Split, select
-from resflax.data.pixels import resize
+from resflax.data.arrays import from_arrays, read_npz, read_npz_for_scoring
+from resflax.data.dataset import Dataset, Shape, Split, select
+from resflax.data.folders import leaks, load_folder, load_folder_for_scoring
+from resflax.data.shapes import Wanted, fit_all
 from resflax.data.standard import STANDARD, fetch_standard
+from resflax.data.stored import Stored
 from resflax.data.tfds import fetch_tfds
 from resflax.errors import UserError
 
@@ -21,37 +24,52 @@ SAMPLE = Path(__file__).with_name("sample.npz")
 TFDS_NAME = r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?"
 
 
-def load_dataset(data: ConfigDict, arrays: Any = None) -> Dataset:
+def load_dataset(data: ConfigDict, arrays: Any = None, wanted: Wanted | None = None) -> Dataset:
     """Load `data.source`, or `arrays` in its place, and cut it to the sizes that `data` asks for."""
-    whole = load_source(data) if arrays is None else from_arrays(arrays)
+    wanted = (wanted or Wanted())._replace(side=data.image_size)
+    whole = load_source(data.source, data.manual_dir, wanted) if arrays is None else from_arrays(arrays)
     chosen = select(whole, data.train_size, data.test_size, data.validation_size)
-    if data.image_size is None or chosen.image_shape[:2] == (data.image_size, data.image_size):
-        return chosen
-    resized = {
-        name: Split(np.stack([resize(image, data.image_size) for image in split.images]), split.labels)
-        for name, split in chosen.splits().items()
-    }
-    return Dataset(class_names=chosen.class_names, **resized)
+    if isinstance(chosen.train.images, Stored):  # Files are decoded straight to their shape.
+        return dataclasses.replace(chosen, notes=(*chosen.notes, *leaks(chosen)))
+    shape = wanted.shape(chosen.image_shape)
+    fitted: dict[str, Any] = {name: Split(fit_all(np.asarray(x), shape), y) for name, (x, y) in chosen.splits().items()}
+    return dataclasses.replace(chosen, **fitted)
 
 
-def shape_and_classes(data: ConfigDict) -> tuple[tuple[int, ...], int]:
+def load_for_scoring(source: str, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
+    """The test images of `source`, the names of their classes, and any notes. Arrays keep their own shape."""
+    if path := local(source):
+        return load_folder_for_scoring(path, shape) if path.is_dir() else (*read_npz_for_scoring(path), [])
+    data = load_source(source, None, Wanted(trained_on=shape))
+    return data.test, data.class_names, []
+
+
+def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[Shape, int]:
     """The image shape and the class count, with no download where they are known."""
-    if data.source in STANDARD and data.image_size is None:
-        return STANDARD[data.source].shape, STANDARD[data.source].classes
-    dataset = load_dataset(data)
+    if data.source in STANDARD and not local(data.source):
+        known = STANDARD[data.source]
+        return (wanted or Wanted())._replace(side=data.image_size).shape(known.shape), known.classes
+    dataset = load_dataset(data, wanted=wanted)
     return dataset.image_shape, len(dataset.class_names)
 
 
-def load_source(data: ConfigDict) -> Dataset:
-    source, path = data.source, Path(data.source).expanduser()
-    if source == "sample":
-        return read_npz(SAMPLE)
-    if source not in STANDARD and path.is_file():
-        return read_npz(path)
-    if source in STANDARD or (re.fullmatch(TFDS_NAME, source) and path.suffix != ".npz"):
-        return load_named(source, data.manual_dir, None if source in STANDARD else data.image_size)
-    problem = "is a folder" if path.is_dir() else "does not exist"
-    raise UserError(f"data.source: {source} {problem}. Give an .npz file, `sample`, or a TFDS name such as cifar10.")
+def local(source: str) -> Path | None:
+    """The file or folder that `source` names, if any. A built-in name never does, so write `./mnist` for a folder."""
+    path = Path(source).expanduser()
+    return path if source != "sample" and source not in STANDARD and path.exists() else None
+
+
+def load_source(source: str, manual_dir: str | None, wanted: Wanted) -> Dataset:
+    if path := local(source):
+        data = load_folder(path, wanted) if path.is_dir() else read_npz(path)
+        return dataclasses.replace(data, path=str(path.resolve()))
+    if source == "sample" or source in STANDARD:
+        data = read_npz(SAMPLE) if source == "sample" else load_named(source, manual_dir, None)
+        note = f"{source} is the built-in data set. For the folder of that name, write ./{source}"
+        return dataclasses.replace(data, notes=(note,)) if Path(source).is_dir() else data
+    if re.fullmatch(TFDS_NAME, source) and not source.endswith(".npz"):
+        return load_named(source, manual_dir, wanted.side or (wanted.trained_on or [None])[0])
+    raise UserError(f"{source} does not exist. Give a folder of images, an .npz file, or a TFDS name such as cifar10.")
 
 
 def load_named(name: str, manual_dir: str | None, image_size: int | None) -> Dataset:

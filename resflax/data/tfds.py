@@ -11,13 +11,14 @@ import numpy as np
 import psutil
 
 from resflax.cache import cache_dir
+from resflax.data.arrays import KEYS
 from resflax.data.dataset import Split, hold_out
 from resflax.data.download import downloading
-from resflax.data.pixels import as_bytes, resize
+from resflax.data.images import fit_array
+from resflax.data.pixels import as_bytes
+from resflax.data.shapes import DEFAULT_SIZE
 from resflax.errors import UserError, first_line
 
-DEFAULT_SIZE = 64
-"""The side given to images that come in many sizes."""
 TEST_SPLITS = ("test", "validation", "valid", "val")
 
 
@@ -40,7 +41,7 @@ def prepare(name: str, manual_dir: Path) -> Any:
     try:
         tfds.builder_cls(name.partition("/")[0].partition(":")[0])
     except tfds.core.DatasetNotFoundError as error:
-        raise UserError(f"data.source: {name} is neither an .npz file nor a data set that TFDS knows.") from error
+        raise UserError(f"data.source: {name} is not a folder, an .npz file or a data set that TFDS knows.") from error
     if importlib.util.find_spec("tensorflow"):
         importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")  # Or it takes all the memory.
     try:
@@ -89,7 +90,7 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
             if record[label_key] < 0:
                 return None
             image = as_bytes(np.atleast_3d(record[image_key])[None], builder.name)[0]
-            images.append(resize(image, size) if size else image)
+            images.append(fit_array(image, (size, size, image.shape[-1])) if size else image)
             labels.append(record[label_key])
         # A set of colour photographs may hold a few grey ones.
         return Split(np.stack(np.broadcast_arrays(*images)), np.array(labels))
@@ -102,4 +103,4 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
         print(f"{builder.name} has no labelled test split, so a fifth of its training images take that place.")
         train, test = hold_out(train, len(train.labels) // 5)
     names = np.array(builder.info.features[label_key].names)
-    return dict(x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels, class_names=names)
+    return dict(zip((*KEYS, "class_names"), map(np.asarray, (*train, *test, names)), strict=True))

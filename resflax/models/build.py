@@ -17,6 +17,7 @@ from resflax.models.layers import Layers
 from resflax.models.network import Network
 from resflax.models.resnet import ResNet
 from resflax.ops.rules import Ops
+from resflax.settings import SETTINGS, is_import_path
 
 
 def build_network(model: ConfigDict, num_classes: int, ops: Ops, dtype: DTypeLike) -> Network:
@@ -39,9 +40,11 @@ def fields_from(model: ConfigDict, cls: type) -> dict[str, Any]:
 
 
 def block_maker(model: ConfigDict, layers: Layers) -> Callable[..., nn.Module]:
-    block = ResidualBlock if model.block == "residual" else extensions.resolve(model.block)
-    for name, changed in (("shortcuts", not model.shortcuts), ("projection", model.projection)):
-        if changed and not extensions.takes(block, name):
-            raise UserError(f"model.{name} is {model[name]}, but {model.block} has no `{name}` field to receive it.")
-    offered = {"layers": layers, "order": model.order, "shortcuts": model.shortcuts, "projection": model.projection}
-    return extensions.configure(block, offered, model.options, features=1, stride=1, name="block")
+    block = extensions.resolve(model.block) if is_import_path(model.block) else ResidualBlock
+    switches = {name: model[name] for name in ("shortcuts", "projection", "projection_norm")}
+    for name, value in switches.items():
+        if value != SETTINGS[f"model.{name}"][0] and not extensions.takes(block, name):
+            raise UserError(f"model.{name} is {value}, but {model.block} has no `{name}` field to receive it.")
+    offered = {"layers": layers, "order": model.order, **switches}
+    options = model.options if is_import_path(model.block) else {"bottleneck": model.block == "bottleneck"}
+    return extensions.configure(block, offered, options, features=1, stride=1, name="block")

@@ -63,7 +63,7 @@ class CNN(nn.Module):
             dropped = max(axis.stops - self.pool_window, 0) % (self.pool_stride or self.pool_window)
             return axis.before, max(axis.after - dropped * axis.stride, 0)
 
-        rows, cols = slides(x, self.kernel, self.stride, self.padding)
+        rows, cols = slides(x, self.kernel, self.stride, self.layers.padding(self.kernel, self.padding))
         return trimmed(rows), trimmed(cols)
 
     @nn.nowrap

@@ -13,14 +13,14 @@ from jax.nn import initializers
 from resflax.models.initializers import INITIALIZERS
 from resflax.ops.arrays import Features, Images
 from resflax.ops.dropout import dropout_mask
-from resflax.ops.norm import normalize, warming_decay
+from resflax.ops.norm import warming_decay
 from resflax.ops.rules import Ops
 from resflax.ops.windows import Padding, Size, pair
 
 
 @dataclasses.dataclass(frozen=True)
 class Layers:
-    """Makes layers that share one network's choices, so that a block takes one argument in place of seven."""
+    """Makes layers that share one network's choices, so that a block takes one argument in place of nine."""
 
     ops: Ops = dataclasses.field(default_factory=Ops)
     init: str = "he"
@@ -28,6 +28,7 @@ class Layers:
     conv_bias: bool = False
     dense_bias: bool = True
     patches: bool = False
+    even_padding: bool = False
     norm_scale: bool = True
     norm_momentum: float = 0.9
     norm_epsilon: float = 1e-5
@@ -35,7 +36,14 @@ class Layers:
     def conv(
         self, features: int, kernel: Size = 3, stride: Size = 1, padding: Padding = "same", name: str | None = None
     ) -> "Conv":
-        return Conv(self, features, kernel, stride, padding, name=name)
+        return Conv(self, features, kernel, stride, self.padding(kernel, padding), name=name)
+
+    def padding(self, kernel: Size, padding: Padding = "same") -> Padding:
+        """At a stride of 2, TensorFlow's `same` may pad only the far edges. PyTorch's networks pad all alike."""
+        if padding != "same" or not self.even_padding:
+            return padding
+        rows, cols = (((side - 1) // 2, side // 2) for side in pair(kernel))
+        return rows, cols
 
     def dense(self, features: int, name: str | None = None) -> "Dense":
         return Dense(self, features, name=name)
@@ -92,7 +100,7 @@ class BatchNorm(nn.Module):
         variance = self.variable("batch_stats", "variance", jnp.ones, channels)
         updates = self.variable("batch_stats", "updates", jnp.zeros, ())
         if not train:
-            return normalize(x, scale, bias, mean.value, variance.value, epsilon=epsilon)
+            return ops.normalize(x, scale, bias, mean.value, variance.value, epsilon=epsilon)
         if not self.is_initializing():
             momentum = warming_decay(self.layers.norm_momentum, updates.value)
             for running, batch in zip((mean, variance), ops.moments(jax.lax.stop_gradient(x)), strict=True):

@@ -1,5 +1,7 @@
 """A whole classifier, from raw pixels to logits."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -8,6 +10,9 @@ from resflax.models.layers import Layers
 from resflax.models.whitening import Whitening
 from resflax.ops.arrays import Features, Images, spread, widen
 from resflax.ops.norm import moments
+
+Variables = dict[str, Any]
+"""Flax's collections by name: the trainable `params`, and the others, such as `batch_stats`."""
 
 
 class Network(nn.Module):

@@ -35,6 +35,24 @@ def normalize(
     return ((widen(x) - spread(mean, x)) * spread(gain, x) + spread(bias, x)).astype(x.dtype)
 
 
+def normalize_backward(
+    dy: jax.Array,
+    x: jax.Array,
+    scale: PerChannel,
+    bias: PerChannel,
+    mean: PerChannel,
+    variance: PerChannel,
+    *,
+    epsilon: float,
+) -> tuple[jax.Array, PerChannel, PerChannel, PerChannel, PerChannel]:
+    """Here the statistics are inputs like any other, so x reaches the output in only one way."""
+    inverse_std = lax.rsqrt(variance + epsilon)
+    gain, dbias = scale * inverse_std, channel_sum(dy)
+    dscale = channel_sum(widen(dy) * (widen(x) - spread(mean, x))) * inverse_std
+    dx = (widen(dy) * spread(gain, x)).astype(x.dtype)
+    return dx, dscale, dbias, -gain * dbias, -gain * inverse_std * dscale / 2
+
+
 def batch_norm(x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5) -> jax.Array:
     return normalize(x, scale, bias, *moments(x), epsilon=epsilon)
 

@@ -13,7 +13,7 @@ from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
 from resflax.ops.dropout import dropout, dropout_backward
 from resflax.ops.loss import cross_entropy, cross_entropy_backward, mean, mean_backward
-from resflax.ops.norm import batch_norm, batch_norm_backward, moments
+from resflax.ops.norm import batch_norm, batch_norm_backward, moments, normalize, normalize_backward
 from resflax.ops.patches import patch_conv, patch_conv_backward
 from resflax.ops.pool import avg_pool, avg_pool_backward, global_pool, global_pool_backward, max_pool, max_pool_backward
 from resflax.ops.shortcut import pad_shortcut, pad_shortcut_backward
@@ -57,6 +57,7 @@ class Ops:
     avg_pool: Op = Op(avg_pool, avg_pool_backward)
     global_pool: Op = Op(global_pool, global_pool_backward)
     batch_norm: Op = Op(batch_norm, batch_norm_backward)
+    normalize: Op = Op(normalize, normalize_backward)
     tanh: Op = Op(tanh, tanh_backward)
     relu: Op = Op(relu, relu_backward)
     gelu: Op = Op(gelu, gelu_backward)

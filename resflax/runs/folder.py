@@ -22,15 +22,20 @@ Row = dict[str, float]
 """One epoch's metrics."""
 
 
-def describe_run(settings: dict[str, Any], data: Dataset, parent_sha256: str | None = None) -> Record:
+def describe_run(
+    settings: dict[str, Any], data: Dataset, parent_sha256: str | None = None, init_sha256: str | None = None
+) -> Record:
     return {
         "format_version": FORMAT_VERSION,
         "settings": settings,
         "class_names": data.class_names,
         "image_shape": data.image_shape,
         "data_fingerprint": data.fingerprint,
+        "data_path": data.path,
+        "data_notes": data.notes,
         "code_fingerprints": identity.code_fingerprints(settings),
         "parent_sha256": parent_sha256,
+        "init_sha256": init_sha256,
         "versions": {"resflax": __version__} | {name: metadata.version(name) for name in LIBRARIES},
     }
 

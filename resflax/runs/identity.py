@@ -34,6 +34,7 @@ def identity(record: dict[str, Any]) -> dict[str, Any]:
         "the list of classes": list(record["class_names"]),
         **code,
         **({"the run that it continues": parent} if (parent := record.get("parent_sha256")) else {}),
+        **({"the weights that it starts from": start} if (start := record.get("init_sha256")) else {}),
     }
 
 

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from resflax.data.dataset import Split
+from resflax.data.stored import Stored
+from resflax.devices import on_host
+from resflax.inference.scoring import probabilities
 from resflax.models.anatomy import kernel_of, watching
-from resflax.models.network import Network
+from resflax.models.network import Network, Variables
 from resflax.ops.arrays import Images
 from resflax.runs.details import Details
-from resflax.training.devices import on_host
-from resflax.training.state import Variables
 from resflax.training.trainer import Trainer
 
 MISTAKES = 24
@@ -36,6 +37,7 @@ def gather_details(
         "split": np.array(split),
         **predictions(examples, logits),
         "example": examples.images[0],
+        "example_logits": logits[0],
         **on_host(first),
         "layer_names": np.array([layer.name for layer in layers], str),
         "layer_outputs": np.array(["x".join(map(str, layer.output)) for layer in layers], str),
@@ -53,10 +55,13 @@ def gather_details(
 def predictions(examples: Split, logits: np.ndarray) -> Details:
     """Each example's label and prediction, and the mistakes that were made with most confidence."""
     predicted = logits.argmax(axis=1)
-    confidence = 1 / np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True)).sum(axis=1)
+    confidence = probabilities(logits).max(axis=1)
     wrong = np.flatnonzero(predicted != examples.labels)
     mistakes = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
-    return {
+    files = (
+        {"mistake_files": examples.images.paths[mistakes].astype(str)} if isinstance(examples.images, Stored) else {}
+    )
+    return files | {
         "labels": examples.labels,
         "predicted": predicted.astype(np.int32),
         "mistakes": mistakes,

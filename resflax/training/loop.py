@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from resflax import cluster
+from resflax.devices import on_host
 from resflax.errors import DivergedError, StoppedError
+from resflax.inference.scoring import Logits, Score
+from resflax.models.network import Variables
 from resflax.runs.checkpoints import Checkpoints, Items
 from resflax.runs.folder import Row
 from resflax.runs.metrics import MetricsWriter
-from resflax.training.devices import on_host
 from resflax.training.display import Display
 from resflax.training.progress import Progress, from_items, to_items
-from resflax.training.scoring import Score
-from resflax.training.state import Tally, TrainState, Variables
+from resflax.training.state import Tally, TrainState
 from resflax.training.trainer import Trainer
 
 CALL_SECONDS = 1.0
@@ -42,7 +43,7 @@ class Loop:
         self.step = int(self.state.step)
         self.saved_at = time.monotonic()
         self.seconds_per_step = CALL_SECONDS
-        self.test_logits: np.ndarray | None = None
+        self.test_logits: Logits | None = None
 
     def run(self, metrics: MetricsWriter, display: Display) -> Variables:
         """Return the weights to report: the best on the validation split if there is one, and otherwise the last."""
@@ -62,31 +63,31 @@ class Loop:
         trainer, progress, variables = self.trainer, self.progress, self.trainer.devices.put(weights)
         epoch = progress.best_epoch or trainer.epochs
         scores = {key: value for key, value in progress.history[epoch - 1].items() if key.startswith("validation")}
+        has_views = len(trainer.views) > 1
         # Views change the ranking of runs, so a validation split that is to rank them must have them too.
-        for split in ["validation"] * bool(scores and trainer.views) + ["test"]:
+        for split in ["validation"] * bool(scores and has_views) + ["test"]:
             labels = trainer.data.splits()[split].labels
-            logits = self.test_logits
-            if logits is None:
-                logits = trainer.logits(variables, split, exact=True, between=self.check_in)
-            if trainer.views:
-                scores[f"{split}_accuracy_without_tta"] = Score.of(logits, labels).accuracy
-                logits = trainer.with_views(logits, variables, split, self.check_in)
-            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Score.of(logits, labels)
-        assert logits is not None
+            logits = self.test_logits or trainer.logits(variables, split, self.check_in)
+            if has_views:
+                scores[f"{split}_accuracy_without_tta"] = Score.of(logits.plain, labels).accuracy
+            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Score.of(logits.mean, labels)
         return scores | {
             "epoch": epoch,
             "steps": self.step,
             "train_seconds": progress.train_seconds,
             "images_per_second": self.step * trainer.batch_size / progress.train_seconds,
-        }, logits
+        }, logits.mean
 
     def train_epoch(self, index: int, display: Display) -> None:
-        trainer = self.trainer
-        epoch, end = trainer.epoch(index), (index + 1) * trainer.steps_per_epoch
-        while self.step < end:
+        trainer, first = self.trainer, index * self.trainer.steps_per_epoch
+        stretches, end = trainer.stretches(index, self.step - first), 0
+        while self.step < first + trainer.steps_per_epoch:
             self.check_in()
-            count = min(trainer.steps_per_call, end - self.step, math.ceil(CALL_SECONDS / self.seconds_per_step))
             started = time.perf_counter()
+            if self.step >= first + end:
+                epoch, end = next(stretches)
+            left = first + end - self.step
+            count = min(trainer.steps_per_call, left, math.ceil(CALL_SECONDS / self.seconds_per_step))
             self.state = trainer.advance(self.state, epoch, count, trainer.scales[index])
             loss, self.step = float(self.state.tally.loss), int(self.state.step)
             seconds = time.perf_counter() - started
@@ -99,10 +100,10 @@ class Loop:
         trainer, progress, variables = self.trainer, self.progress, self.state.scored
         seen = trainer.steps_per_epoch * trainer.batch_size
         split = "validation" if trainer.data.validation else "test"
-        is_final = split == "test" and number == trainer.epochs
-        logits = trainer.logits(variables, split, exact=is_final, between=self.check_in)
-        self.test_logits = logits if is_final else None
-        score = Score.of(logits, trainer.data.splits()[split].labels)
+        if split == "test" and number == trainer.epochs:
+            self.test_logits = trainer.logits(variables, split, self.check_in)
+        logits = self.test_logits.plain if self.test_logits else trainer.quick_logits(variables, split, self.check_in)
+        score = Score.of(logits, trainer.data.splits()[split].labels[: len(logits)])
         self.require_finite(score.loss)
         if split == "validation" and all(score.accuracy >= row["validation_accuracy"] for row in progress.history):
             progress.best, progress.best_epoch = on_host(variables), number

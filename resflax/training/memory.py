@@ -9,7 +9,7 @@ from resflax.errors import UserError, first_line
 from resflax.hardware import Hardware
 
 GIB = 2**30
-SMALLER_DATA = "Lower data.image_size or data.train_size."
+SMALLER_DATA = "Set data.stream=True, or lower data.image_size."
 
 
 def require_memory(

@@ -19,22 +19,32 @@ OptimizerAt = Callable[[jax.Array | float], optax.GradientTransformation]
 BUILT_IN: dict[str, Callable[..., Any]] = {"sgd": optax.sgd, "adam": optax.adam, "adamw": optax.adamw, "muon": muon}
 REST = ""
 """The group of the parameters that no pattern matches."""
+FROZEN = "frozen"
 
 
-def build_optimizer(optimizer: ConfigDict) -> OptimizerAt:
-    """Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none."""
+def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
+    """Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none.
+
+    If `only` names a layer, all the others are frozen.
+    """
     main = {key: optimizer.get(key, default) for key, (default, _) in GROUP.items()}
-    if not optimizer.groups:
+    if not (optimizer.groups or only):
         return single_optimizer(main)
     makers = {REST: single_optimizer(main)}
     for pattern, group in optimizer.groups.items():
         # One optimiser's options mean nothing to another.
         inherited = main if group.get("name", main["name"]) == main["name"] else main | {"options": {}}
         makers[pattern] = single_optimizer(inherited | group)
-    return lambda rate: optax.partition(
-        {pattern: make(rate) for pattern, make in makers.items()},
-        lambda params: shaped_like(params, groups_of(by_name(params), optimizer.groups)),
-    )
+    if only:
+        makers[FROZEN] = single_optimizer(main | {"rate_scale": 0})
+
+    def labels(params: optax.Params) -> Any:
+        groups = groups_of(by_name(params), optimizer.groups)
+        return shaped_like(
+            params, groups | {name: FROZEN for name in groups if only and name.rpartition(".")[0] != only}
+        )
+
+    return lambda rate: optax.partition({pattern: make(rate) for pattern, make in makers.items()}, labels)
 
 
 def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:

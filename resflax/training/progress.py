@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from resflax.models.network import Variables
 from resflax.runs.arrays import by_name, shaped_like
 from resflax.runs.checkpoints import Items
 from resflax.runs.folder import Row
-from resflax.training.state import TrainState, Variables
+from resflax.training.state import TrainState
 
 
 @dataclasses.dataclass

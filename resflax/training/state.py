@@ -1,13 +1,12 @@
 """What training carries from one step to the next."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-Variables = dict[str, Any]
-"""Flax's collections by name: the trainable `params`, and the others, such as `batch_stats`."""
+from resflax.models.network import Variables
 
 
 class Tally(NamedTuple):

@@ -10,14 +10,16 @@ import optax
 from jax import lax
 
 from resflax.data.augment import mixup, shrink
-from resflax.models.network import Network
+from resflax.devices import Devices
+from resflax.models.network import Network, Variables
 from resflax.ops.arrays import Features, Images, PerExample
 from resflax.ops.norm import warming_decay
 from resflax.runs.arrays import by_name
-from resflax.training.devices import Devices
+from resflax.runs.weights import Arrays
 from resflax.training.losses import Loss
 from resflax.training.optimizers import OptimizerAt
-from resflax.training.state import Pending, Tally, TrainState, Variables
+from resflax.training.state import Pending, Tally, TrainState
+from resflax.training.transfer import transplant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +36,18 @@ class Recipe:
     accumulate: int = 1
     average: float = 0.0
     scale: float = 1.0
+    streams: bool = False
+    head: str = ""
+    """The layer that starts afresh when the others start from trained weights."""
+    frozen_statistics: bool = False
+    """The network then trains as it is scored: on its running statistics, and with no dropout."""
 
 
 class Epoch(NamedTuple):
     """What a step reads as data, all of it on the device. Changing a value here compiles nothing."""
 
     images: Images
+    """The training set or, if that streams, the images of a stretch of batches in the order of their use."""
     labels: PerExample
     batches: jax.Array
     """One row of example indices for each step."""
@@ -60,8 +68,10 @@ class Keys(NamedTuple):
         return cls(*jax.random.split(jax.random.key(seed), 3))
 
 
-def initial_state(recipe: Recipe, seed: jax.Array, images: Images) -> TrainState:
+def initial_state(recipe: Recipe, seed: jax.Array, images: Images, trained: Arrays | None = None) -> TrainState:
     variables = dict(recipe.network.init(Keys.of(seed).init, images, train=False))
+    if trained:
+        variables = transplant(variables, trained, recipe.head)
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         variables=variables,
@@ -78,17 +88,25 @@ def shuffled_batches(seed: jax.Array, epoch: int, examples: int, batch_size: int
     return order[: examples - examples % batch_size].reshape(-1, batch_size)
 
 
-def forward(network: Network, variables: Variables, images: Images, key: jax.Array) -> tuple[Features, Variables]:
-    """The logits in training mode, and the updated running statistics."""
+def forward(
+    network: Network, variables: Variables, images: Images, key: jax.Array, train: bool = True
+) -> tuple[Features, Variables]:
+    """The logits, and the updated running statistics."""
     statistics = [name for name in variables if name != "params"]
-    logits, updated = network.apply(variables, images, train=True, rngs={"dropout": key}, mutable=statistics)
+    logits, updated = network.apply(variables, images, train=train, rngs={"dropout": key}, mutable=statistics)
     return logits, dict(updated)
+
+
+def places_at(step: jax.Array, epoch: Epoch) -> PerExample:
+    """A step's batch, as places in the epoch's order."""
+    steps, size = epoch.batches.shape
+    return step % steps * size + jnp.arange(size)
 
 
 def train_step(recipe: Recipe, state: TrainState, epoch: Epoch) -> TrainState:
     """Train on the next batch or, with gradient accumulation, on the next part of it."""
     key = jax.random.fold_in(Keys.of(epoch.seed).steps, state.step)
-    batch = epoch.batches[state.step % len(epoch.batches)]
+    batch = places_at(state.step, epoch)
     if state.pending is None:
         return descend(recipe, *backpropagate(recipe, state, epoch, key, batch), epoch)
 
@@ -108,10 +126,12 @@ def backpropagate(
     """The state with its running statistics and tally brought up to date, and the gradients for `batch`."""
     augment_key, dropout_key, partner_key, share_key = jax.random.split(key, 4)
 
-    def examples(key: jax.Array, batch: PerExample) -> tuple[Images, PerExample]:
-        batch = recipe.devices.share_out(batch)
-        images = recipe.augment(key, epoch.images[batch], batch, state.step // len(epoch.batches))
-        return recipe.devices.share_out(shrink(images, recipe.scale)), epoch.labels[batch]
+    def examples(key: jax.Array, places: PerExample) -> tuple[Images, PerExample]:
+        places = recipe.devices.share_out(places)
+        indices = epoch.batches.ravel()[places]
+        images = epoch.images[places % len(epoch.images) if recipe.streams else indices]
+        images = recipe.augment(key, images, indices, state.step // len(epoch.batches))
+        return recipe.devices.share_out(shrink(images, recipe.scale)), epoch.labels[indices]
 
     with jax.named_scope("batch"):
         images, labels = examples(augment_key, batch)
@@ -120,7 +140,8 @@ def backpropagate(
             images, share = mixup(share_key, images, partners, recipe.mixup)
 
     def objective(params: optax.Params) -> tuple[jax.Array, tuple[Features, Variables]]:
-        logits, statistics = forward(recipe.network, {**state.variables, "params": params}, images, dropout_key)
+        variables = {**state.variables, "params": params}
+        logits, statistics = forward(recipe.network, variables, images, dropout_key, not recipe.frozen_statistics)
         loss = recipe.loss(logits, labels)
         if recipe.mixup:
             loss = share * loss + (1 - share) * recipe.loss(logits, partner_labels)
@@ -135,7 +156,7 @@ def backpropagate(
 def gradient_sizes(recipe: Recipe, variables: Variables, epoch: Epoch) -> dict[str, jax.Array]:
     """The length of each parameter's gradient, by name, on the first batch of `epoch`."""
     state = TrainState(jnp.zeros((), jnp.int32), variables, (), Tally.zero())
-    batch = epoch.batches[0].reshape(recipe.accumulate, -1)[0]
+    batch = places_at(state.step, epoch).reshape(recipe.accumulate, -1)[0]
     _, gradients = backpropagate(recipe, state, epoch, Keys.of(epoch.seed).steps, batch)
     return by_name(jax.tree.map(lambda gradient: jnp.sqrt(jnp.sum(gradient**2)), gradients))
 

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -15,11 +16,13 @@ from resflax.data.augment import scaled_shape
 from resflax.data.dataset import Dataset
 from resflax.errors import UserError, first_line
 from resflax.hardware import Hardware
+from resflax.inference.scoring import Logits, Scorer, View, scoring_batch
 from resflax.models.anatomy import list_layers
+from resflax.models.network import Variables
+from resflax.runs.weights import Arrays
 from resflax.training.memory import require_memory
 from resflax.training.optimizers import require_rate_outside_state
-from resflax.training.scoring import Scorer, View
-from resflax.training.state import TrainState, Variables
+from resflax.training.state import TrainState
 from resflax.training.steps import (
     Epoch,
     Recipe,
@@ -29,15 +32,19 @@ from resflax.training.steps import (
     train_step,
     train_steps,
 )
+from resflax.training.stream import stretches
 
 INIT_IMAGES = 5000
 """About how many images, spread evenly through the training set, a network sees when it is initialised."""
+INIT_BYTES = 2**26
+"""It sees fewer if they are large."""
 
 
 class Trainer:
     """The devices' side of a run. It keeps no training state: the loop passes that in and takes it back.
 
-    `splits` is the data on the devices. The run goes through `scales` in equal shares of its epochs.
+    `splits` is the data on the devices, but for images that stream. The run goes through `scales` in equal shares of
+    its epochs, and starts from the `trained` weights if there are any.
     """
 
     def __init__(
@@ -50,7 +57,9 @@ class Trainer:
         batch_size: int,
         epochs: int,
         scales: Sequence[float] = (1.0,),
-        views: Sequence[View] = (),
+        views: Sequence[View] = (View(),),
+        preview: int | None = None,
+        trained: Arrays | None = None,
     ) -> None:
         self.recipe, self.hardware, self.data, self.devices = recipe, hardware, data, recipe.devices
         self.batch_size, self.epochs, self.views = batch_size, epochs, list(views)
@@ -61,17 +70,16 @@ class Trainer:
         # Counted from the end, so that a run of any length finishes on the last scale.
         self.scales = [scales[-1 - (epochs - 1 - index) * len(scales) // epochs] for index in range(epochs)]
         self.layers = list_layers(recipe.network, data.image_shape, len(data.class_names))
-        self._splits = splits
-        self._init_images = data.train.images[:: max(len(data.train.images) // INIT_IMAGES, 1)]
+        self._splits, self._preview = splits, preview
+        sample = min(INIT_IMAGES, max(INIT_BYTES // math.prod(data.image_shape), 2))
+        self._init_inputs = data.train.images[:: max(len(data.train.images) // sample, 1)], trained
         replicated = self.devices.replicated
         self._init = hardware.jit_one_off(functools.partial(initial_state, recipe), out_shardings=replicated)
         self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3), out_shardings=replicated)
         self._gradient_sizes = hardware.jit(functools.partial(gradient_sizes, recipe), in_shardings=replicated)
-        # Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do.
-        size = min(hardware.eval_batch_size, 4 * batch_size // recipe.accumulate // self.devices.count)
+        size = scoring_batch(hardware, data.image_shape, batch_size // recipe.accumulate // self.devices.count)
         self._exact = Scorer(recipe.network.clone(dtype=jnp.float32), hardware, self.devices, size, self.views)
-        in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32
-        self._quick = self._exact if in_float32 else Scorer(recipe.network, hardware, self.devices, size)
+        self._quick = Scorer(recipe.network, hardware, self.devices, size)
         self._traced = {scale: self._trace(scale) for scale in dict.fromkeys(self.scales)}
         self._forward_flops = {scale: self._count_flops(scale) for scale in {1.0, *self.scales}}
         self._compiled: dict[float, jax.stages.Compiled] = {}
@@ -106,7 +114,7 @@ class Trainer:
     def flops(self) -> int:
         """A run's arithmetic: three forward passes for each image trained on, and one for each view of the test set."""
         training = 3 * self.steps_per_epoch * self.batch_size * sum(self._forward_flops[s] for s in self.scales)
-        return training + (1 + len(self.views)) * len(self.data.test.labels) * self._forward_flops[1.0]
+        return training + len(self.views) * len(self.data.test.labels) * self._forward_flops[1.0]
 
     def at(self, seed: int, rate: float) -> Self:
         """The trainer for one seed and peak rate. It shares this one's compiled programs."""
@@ -115,15 +123,25 @@ class Trainer:
         return twin
 
     def initial_state(self) -> TrainState:
-        return self._init(np.int32(self.seed), self._init_images)
+        return self._init(np.int32(self.seed), *self._init_inputs)
 
     def state_shapes(self) -> TrainState:
-        return self._init.eval_shape(np.int32(self.seed), self._init_images)
+        return self._init.eval_shape(np.int32(self.seed), *self._init_inputs)
 
-    def epoch(self, index: int) -> Epoch:
+    def stretches(self, index: int, step: int = 0) -> Iterator[tuple[Epoch, int]]:
+        """What epoch `index` reads from its step `step` on, each with the step of the epoch at which it runs out."""
         images, labels = self._splits["train"]
         numbers = self.devices.put((np.int32(self.seed), np.float32(self.rate), np.int32(self.total_steps)))
-        return Epoch(images, labels, self._shuffle(numbers[0], index, len(labels), self.batch_size), *numbers)
+        epoch = Epoch(images, labels, self._shuffle(numbers[0], index, len(labels), self.batch_size), *numbers)
+        return (
+            stretches(images, epoch, step, self.devices)
+            if self.recipe.streams
+            else iter([(epoch, self.steps_per_epoch)])
+        )
+
+    def epoch(self, index: int) -> Epoch:
+        """All of it or, if the data streams, its start."""
+        return next(self.stretches(index))[0]
 
     def compile(self) -> None:
         """Compile the steps ahead of time, which keeps compilation out of the training clock."""
@@ -149,16 +167,12 @@ class Trainer:
     def gradient_sizes(self, variables: Variables) -> dict[str, np.ndarray]:
         return jax.device_get(self._gradient_sizes(self.devices.put(jax.device_get(variables)), self.epoch(0)))
 
-    def logits(
-        self, variables: Variables, split: str, *, exact: bool, between: Callable[[], None] = lambda: None
-    ) -> np.ndarray:
-        """A split's logits in the training precision, or in float32 if `exact`."""
-        return (self._exact if exact else self._quick).logits(variables, self._splits[split].images, between)
+    def logits(self, variables: Variables, split: str, between: Callable[[], None] = lambda: None) -> Logits:
+        """A split's final logits: in float32, and with any test-time augmentation."""
+        return self._exact.logits(variables, self._splits[split].images, between)
 
-    def with_views(
-        self, plain: np.ndarray, variables: Variables, split: str, between: Callable[[], None]
-    ) -> np.ndarray:
-        """Test-time augmentation: the mean of a split's `plain` logits and those of each further view, in float32."""
-        images = self._splits[split].images
-        others = (self._exact.logits(variables, images, between, view) for view in self.views)
-        return sum(others, plain) / (1 + len(self.views))
+    def quick_logits(self, variables: Variables, split: str, between: Callable[[], None] = lambda: None) -> np.ndarray:
+        """Between epochs: in the training precision, and perhaps for only the first so many test images."""
+        is_cut = split == "test" and self._preview
+        images = self.data.test.take(slice(self._preview)).images if is_cut else self._splits[split].images
+        return self._quick.logits(variables, images, between).plain

@@ -45,8 +45,7 @@ def test_image_size_resizes_every_split():
         ("train_size=5001", "lower it to the 5,000 images"),
         ("validation_size=6000", "data.validation_size=6000 leaves no training image"),
         ("source=missing.npz", "missing.npz does not exist"),
-        ("source=/", "is a folder"),
-        ("source=cifar11", "cifar11 is neither an .npz file nor a data set that TFDS knows"),
+        ("source=cifar11", "cifar11 is not a folder, an .npz file or a data set that TFDS knows"),
     ],
 )
 def test_refusals(setting, message):

@@ -10,8 +10,9 @@ from benchmarks.cases import RESNET30
 from resflax import hardware
 from resflax.commands.workbench import build_recipe
 from resflax.config import checked, get_config
+from resflax.data.arrays import from_arrays
+from resflax.devices import Devices
 from resflax.runs.arrays import by_name, shaped_like
-from resflax.training.devices import Devices
 from resflax.training.steps import forward
 
 os.environ["KERAS_BACKEND"] = "jax"
@@ -65,7 +66,8 @@ def test_resnet30_equals_keras():
     keras_step = jax.jit(jax.value_and_grad(keras_pass, has_aux=True), static_argnums=2)
     (keras_loss, (keras_logits, keras_statistics)), keras_gradients = keras_step(*state, True)
 
-    recipe = build_recipe(checked(get_config("resnet30")), 10, hardware.detect("float64"), Devices())
+    data = from_arrays([(np.zeros((10, 32, 32, 3), np.uint8), np.arange(10))] * 2)
+    recipe = build_recipe(checked(get_config("resnet30")), data, hardware.detect("float64"), Devices())
     key = jax.random.key(0)
     template = jax.eval_shape(lambda: recipe.network.init(key, images, False))
     # Past its first thousand updates, our momentum is Keras's.

@@ -54,6 +54,15 @@ def test_published_parameter_counts(name, shape, parameters):
     assert count_parameters(network(name), shape, 10) == parameters
 
 
+@pytest.mark.parametrize(
+    ("overrides", "parameters"),
+    [((), 11_689_512), (("model.block=bottleneck", "model.depth=None", "model.blocks=3,4,6,3"), 25_557_032)],
+)
+def test_imagenet_resnets_have_their_published_sizes(overrides, parameters):
+    model = build_network(configured("resnet18", *overrides).model, 1000, Ops(), jnp.float32)
+    assert count_parameters(model, (224, 224, 3), 1000) == parameters
+
+
 def test_flops_are_twice_the_published_multiply_adds():
     assert sum(layer.flops for layer in list_layers(network("resnet30"), CIFAR, 10)) == 2 * 1_008_407_552
 

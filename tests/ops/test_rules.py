@@ -25,6 +25,7 @@ EXAMPLES = {
     "avg_pool": ((IMAGES,), {"window": 3, "stride": 1, "padding": "same"}),
     "global_pool": ((IMAGES,), {}),
     "batch_norm": ((IMAGES, normal(3), normal(3, seed=1)), {"epsilon": 1e-3}),
+    "normalize": ((IMAGES, *(normal(3, seed=i) for i in range(3)), 1 + normal(3) ** 2), {"epsilon": 1e-3}),
     "tanh": ((IMAGES,), {}),
     "relu": ((IMAGES,), {}),
     "gelu": ((IMAGES,), {}),

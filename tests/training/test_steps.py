@@ -11,11 +11,11 @@ import pytest
 from resflax import hardware
 from resflax.commands.workbench import build_recipe
 from resflax.data.arrays import from_arrays
+from resflax.devices import Devices, on_host
 from resflax.errors import UserError
+from resflax.inference.scoring import Score, Scorer
 from resflax.runs.arrays import shaped_like
-from resflax.training.devices import Devices, on_host
 from resflax.training.memory import explaining_exhaustion
-from resflax.training.scoring import Score, Scorer
 from resflax.training.state import Tally
 from resflax.training.steps import shuffled_batches, train_step, train_steps
 from resflax.training.trainer import Trainer
@@ -29,7 +29,7 @@ def gpu(capability="9.0", **options):
 
 def trainer_for(config, device, seed=0, rate=0.1, epochs=3, data=None):
     data, devices = from_arrays(data or stripes()), Devices(jax.devices()[:1])
-    recipe = build_recipe(config, len(data.class_names), device, devices)
+    recipe = build_recipe(config, data, device, devices)
     trainer = Trainer(recipe, device, data, devices.put(data.splits()), epochs=epochs, batch_size=16)
     return recipe, trainer.at(seed, rate)
 
@@ -154,7 +154,10 @@ def test_every_test_image_counts_once(batch_size):
     recipe, trainer = trainer_for(tiny(), device)
     variables, images, labels = trainer.initial_state().variables, data["x_test"], data["y_test"]
     logits = jax.jit(lambda: recipe.network.apply(variables, images, False))()
-    score = Score.of(Scorer(recipe.network, device, recipe.devices, batch_size).logits(variables, images), labels)
+    scorer = Scorer(recipe.network, device, recipe.devices, batch_size)
+    from_host, from_device = (scorer.logits(variables, x).mean for x in (images, recipe.devices.put(images)))
+    np.testing.assert_array_equal(from_host, from_device)
+    score = Score.of(from_host, labels)
     assert score.accuracy == np.mean(np.array(logits).argmax(axis=1) == labels)
     assert score.loss == pytest.approx(
         float(optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()), 1e-5

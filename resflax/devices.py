@@ -19,15 +19,19 @@ class Devices:
         mesh = Mesh(np.array(devices or jax.devices()), ("batch",))
         self.count = mesh.size
         self.replicated = NamedSharding(mesh, PartitionSpec())
-        self._sliced = NamedSharding(mesh, PartitionSpec("batch"))
+        self.sliced = NamedSharding(mesh, PartitionSpec("batch"))
 
     def put(self, tree: Any) -> Any:
         """Copy NumPy arrays, which every process must hold alike, to each device."""
         return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.replicated, np.asarray(x)), tree)
 
+    def put_sliced(self, batch: np.ndarray) -> jax.Array:
+        """Copy each device its slice of `batch`."""
+        return jax.make_array_from_callback(batch.shape, self.sliced, batch.__getitem__)
+
     def share_out(self, batch: jax.Array) -> jax.Array:
         """Within a step: give each device its slice of `batch`."""
-        return jax.lax.with_sharding_constraint(batch, self._sliced)
+        return jax.lax.with_sharding_constraint(batch, self.sliced)
 
 
 def on_host(tree: Any) -> Any:

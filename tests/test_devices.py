@@ -10,7 +10,7 @@ import pytest
 from benchmarks.communication import collectives
 from resflax import UserError
 from resflax.commands.workbench import Workbench
-from resflax.training.devices import Devices, on_host
+from resflax.devices import Devices, on_host
 from tests.helpers import DATA, RANDOM, assert_close, complete, interrupt, saved_state, tiny
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
@@ -54,7 +54,7 @@ def test_only_sums_travel_between_devices_and_never_images(extra):
 def test_every_test_image_counts_once_on_four_devices():
     one, four = (bench(count).trainer(CONFIG) for count in (1, 4))
     weights = on_host(one.initial_state().variables)
-    assert_close(four.logits(weights, "test", exact=True), one.logits(weights, "test", exact=True), 1e-5)
+    assert_close(four.logits(weights, "test"), one.logits(weights, "test"), 1e-5)
 
 
 @pytest.mark.parametrize(("first", "then"), [(4, 1), (1, 4)])

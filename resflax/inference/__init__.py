@@ -1,0 +1,1 @@
+"""A trained network in use: scoring, the classifier and export."""

@@ -1,0 +1,109 @@
+"""A finished run, as something that classifies images."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from resflax.config import accepted
+from resflax.data.images import UnreadableError
+from resflax.data.inputs import Input, list_inputs, read_input
+from resflax.devices import Devices
+from resflax.hardware import Hardware
+from resflax.inference.scoring import Logits, Scorer, View, probabilities
+from resflax.models.network import Network, Variables
+from resflax.runs.arrays import shaped_like
+from resflax.runs.weights import Weights
+from resflax.settings import COUNT
+from resflax.threads import CORES, ahead
+
+
+class Prediction(NamedTuple):
+    path: str | None
+    """None for an image that was not given as a file."""
+    label: str
+    confidence: float
+    top: list[tuple[str, float]]
+    """The `top_k` likeliest classes with their probabilities, from the likeliest down."""
+
+
+class Classifier:
+    """`images`, for each method, is a file, a folder, a Pillow image, an array of one or many, or a list of these."""
+
+    def __init__(
+        self, network: Network, weights: Weights, views: list[View], hardware: Hardware, batch_size: int
+    ) -> None:
+        self.network, self.weights, self.views = network, weights, views
+        self.class_names, self.image_shape = weights.class_names, weights.image_shape
+        blank = jax.ShapeDtypeStruct((2, *self.image_shape), np.uint8)
+        shapes = jax.eval_shape(lambda images: network.init(jax.random.key(0), images, train=False), blank)
+        self.variables = shaped_like(dict(shapes), weights.arrays)
+        self.params = self.variables["params"]
+        self._devices = devices = Devices(jax.local_devices()[:1])
+        self._scorer = Scorer(network, hardware, devices, batch_size, views)
+        self._on_device = devices.put(self.variables)
+
+    def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:
+        return list(self.predictions(images, top_k))
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """A row for each image, and a column for each of `class_names`."""
+        return probabilities(self.logits(images))
+
+    def logits(self, images: Any) -> np.ndarray:
+        batches = [logits.mean for _, logits in self.batches(images)]
+        return np.concatenate([np.empty((0, len(self.class_names)), np.float32), *batches])
+
+    def predictions(
+        self, images: Any, top_k: int = 1, on_error: Callable[[UnreadableError], None] | None = None
+    ) -> Iterator[Prediction]:
+        """Like `predict`, but one at a time. With `on_error`, an unreadable file goes to it and the rest go on."""
+        top_k = accepted("top_k", top_k, COUNT)
+        for paths, logits in self.batches(images, on_error):
+            ranking = np.argsort(-logits.mean, axis=1, kind="stable")[:, :top_k]
+            for path, chances, best in zip(paths, probabilities(logits.mean), ranking, strict=True):
+                top = [(self.class_names[c], float(chances[c])) for c in best]
+                yield Prediction(path, *top[0], top)
+
+    def batches(
+        self, images: Any, on_error: Callable[[UnreadableError], None] | None = None
+    ) -> Iterator[tuple[list[str | None], Logits]]:
+        """Paths and logits, a batch at a time. The next batches are decoded meanwhile."""
+        inputs = list_inputs(images, self.image_shape)
+        size = self._scorer.size_for(len(inputs))
+
+        def read(image: Input) -> tuple[str | None, np.ndarray | UnreadableError]:
+            path = image if isinstance(image, str) else None
+            try:
+                return path, read_input(image, self.image_shape)
+            except UnreadableError as error:
+                return path, error
+
+        def readable(results: Iterator[tuple[str | None, Any]]) -> Iterator[tuple[str | None, np.ndarray]]:
+            for path, result in results:
+                if not isinstance(result, UnreadableError):
+                    yield path, result
+                elif on_error:
+                    on_error(result)
+                else:
+                    raise result
+
+        with contextlib.closing(ahead(read, inputs, max(2 * size, 4 * CORES))) as results:
+            good = readable(results)
+            while batch := list(itertools.islice(good, size)):
+                paths, pixels = zip(*batch, strict=True)
+                yield list(paths), self.score(np.stack(pixels), size)
+
+    def score(self, pixels: Any, size: int | None = None, variables: Variables | None = None) -> Logits:
+        """For NHWC bytes that have `image_shape` already."""
+        return self._scorer.logits(self._devices.put(variables) if variables else self._on_device, pixels, size=size)
+
+    def export(self, path: str | os.PathLike[str]) -> float:
+        """Write an `.onnx` or `.safetensors` file, and return the largest error in its logits."""
+        from resflax.inference.export import export
+
+        return export(self, path)

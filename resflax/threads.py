@@ -1,0 +1,26 @@
+"""Work that runs in threads ahead of the code that needs it."""
+
+import collections
+import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ahead(function: Callable[[T], R], items: Iterable[T], lead: int) -> Generator[R, None, None]:
+    """`map`, with up to `lead` later results in the making. Unlike `Executor.map`, it holds no more than those."""
+    pool = ThreadPoolExecutor(min(lead, CORES))
+    waiting: collections.deque[Future[R]] = collections.deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > lead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
