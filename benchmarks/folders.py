@@ -24,7 +24,9 @@ def photograph(size: tuple[int, int], random: np.random.Generator) -> Image.Imag
     total = np.full((size[1], size[0], 3), 128, np.float32)
     for scale, strength, channels in [(200, 120, 3), (24, 50, 3), (4, 24, 1), (1, 9, 1)]:
         noise = random.integers(256, size=(size[1] // scale + 2, size[0] // scale + 2, channels), dtype=np.uint8)
-        total += (np.atleast_3d(Image.fromarray(noise.squeeze()).resize(size)) - np.float32(128)) * (strength / 256)
+        total += (np.atleast_3d(np.asarray(Image.fromarray(noise.squeeze()).resize(size))) - np.float32(128)) * (
+            strength / 256
+        )
     return Image.fromarray(total.clip(0, 255).astype(np.uint8))
 
 

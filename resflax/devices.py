@@ -1,4 +1,4 @@
-"""Data parallelism. Every device holds the whole state and the whole data set, and takes a slice of each batch.
+"""Data parallelism. Every device holds the whole state and all the data in use, and takes a slice of each batch.
 
 The steps are written for the global batch. The compiler turns each sum over it, in the gradients and in the
 normalisation statistics alike, into a sum across devices. No image ever travels between them.

@@ -16,12 +16,13 @@ from jax.typing import DTypeLike
 
 from resflax.cache import cache_dir
 from resflax.ops.activations import relu
-from resflax.ops.conv import conv
+from resflax.ops.conv import conv, conv_backward
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
 from resflax.ops.fast import pool as fast_pool
-from resflax.ops.pool import max_pool
+from resflax.ops.fast import winograd
+from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
@@ -35,13 +36,13 @@ class Hardware:
     """What activations are computed in."""
     fastest: Mapping[str, Any]
     """The fields of `Ops` that `gradients=auto` replaces. Autodiff takes the other ops."""
+    exact_ops: Ops
+    """For scoring in float32, which needs no gradients."""
     steps_per_call: int
     eval_batch_size: int
     eval_pixels: int
     """Large images are scored in smaller batches, of at most this many pixels."""
     compiler_options: Mapping[str, Any]
-    exact_options: Mapping[str, Any]
-    """Compiler options for scoring in float32."""
     one_off_options: Mapping[str, Any]
     """Compiler options for a program that runs once, and so should be quick to compile."""
     memory: int | None
@@ -51,9 +52,6 @@ class Hardware:
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
-
-    def jit_exact(self, function: Callable[..., Any], **options: Any) -> Any:
-        return jax.jit(function, compiler_options=dict(self.exact_options), **options)
 
     def jit_one_off(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.one_off_options), **options)
@@ -78,7 +76,7 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
         **one_pass_norm(recast=True),
         "conv": tuned_conv,
         "patch_conv": tuned_conv if onednn else Ops().patch_conv,
-        "max_pool": TILED_MAX_POOL,
+        "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
         "relu": Op(relu, fast_activations.relu_backward, manual=True),
     }
 
@@ -86,18 +84,17 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
 def cpu() -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
     use_onednn = has_bfloat16_instructions() and has_onednn()
-    wide_vectors = {"xla_cpu_prefer_vector_width": 512} if use_onednn else {}
     memory = host_memory() // jax.local_device_count()
     return Hardware(
         name="CPU",
         dtype=jnp.bfloat16 if use_onednn else jnp.float32,
         fastest=cpu_rules(use_onednn),
+        exact_ops=Ops(conv=Op(winograd.conv, conv_backward), max_pool=Op(fast_pool.max_pool, max_pool_backward)),
         # A call costs nothing beside a step here, and autodiff's convolutions are 30 times slower in a compiled loop.
         steps_per_call=1,
         eval_batch_size=128,
-        eval_pixels=2**19,
-        compiler_options=ONEDNN | wide_vectors if use_onednn else {},
-        exact_options=wide_vectors,  # In float32, XLA's own forward convolutions are quicker than oneDNN's.
+        eval_pixels=2**21,
+        compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
         one_off_options={"xla_backend_optimization_level": 0},
         memory=memory,
         data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
@@ -119,11 +116,11 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
         # Autodiff's convolution gradients already map onto cuDNN's kernels.
         fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
+        exact_ops=Ops(),
         steps_per_call=100,
         eval_batch_size=1000,
         eval_pixels=2**23,
         compiler_options=options,
-        exact_options=options,
         one_off_options=options,
         memory=memory,
         # It reaches the device through the host's memory.

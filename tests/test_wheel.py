@@ -1,5 +1,6 @@
 """The docs' examples, run outside the clone against an installed wheel."""
 
+import csv
 import json
 import os
 import re
@@ -9,7 +10,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
+from PIL import Image
+
+from tests.runs.torch_layout import torch_resnet
 
 ROOT = Path(__file__).parents[1]
 
@@ -64,3 +70,35 @@ def test_a_users_own_model_block_loss_and_optimiser(run, tmp_path):
 @pytest.mark.parametrize(("page", "expected"), [("python.md", "accuracy"), ("gradients.md", "ok")])
 def test_python_examples(run, page, expected):
     assert expected in run(sys.executable, "-c", "\n".join(blocks(page, "python")))
+
+
+def test_from_a_folder_of_photos_to_onnx(run, tmp_path, monkeypatch):
+    # A tiny network stands in for the download, in the hub's cache.
+    model = tmp_path / "hub/models--timm--resnet18.a1_in1k"
+    for folder in ("refs", "snapshots/abc"):
+        (model / folder).mkdir(parents=True)
+    (model / "refs/main").write_text("abc")
+    (model / "snapshots/abc/config.json").write_text("{}")
+    safetensors.numpy.save_file(torch_resnet(False), model / "snapshots/abc/model.safetensors")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    random, exif = np.random.default_rng(0), Image.Exif()
+    for index in range(50):
+        folder, exif[0x0112] = tmp_path / "photos" / ("cat", "dog")[index % 2], 1 + index % 8
+        folder.mkdir(parents=True, exist_ok=True)
+        blobs = Image.fromarray(random.integers(256 >> index % 2, size=(4, 4, 3), dtype=np.uint8))
+        blobs.resize((1500, 900) if index < 4 else (16 + index, 16)).save(folder / f"photo {index}.jpg", exif=exif)
+
+    assert "Wrote photos.onnx" in run("bash", "-e", "-c", blocks("photos.md", "sh")[0])
+    (script,) = blocks("photos.md", "python")
+    assert "resflax" not in script
+    ours = list(csv.reader((tmp_path / "cats.csv").read_text().splitlines()))
+    theirs = list(
+        csv.reader(run(sys.executable, "-c", script, "photos.onnx", *(row[0] for row in ours[1:])).splitlines())
+    )
+    assert [row[:2] for row in theirs] == [row[:2] for row in ours]
+    confidences = [[float(row[2]) for row in rows[1:]] for rows in (ours, theirs)]
+    assert len(set(confidences[0])) > 20
+    assert confidences[1] == pytest.approx(confidences[0], abs=1e-5)
+    (tmp_path / "more_photos").symlink_to("photos/dog")
+    assert "photo 49.jpg" in run(sys.executable, "-c", "import resflax\n" + blocks("using.md", "python")[0])

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 
-import jax.numpy as jnp
 import numpy as np
 from flax.errors import FlaxError
 from ml_collections import ConfigDict
@@ -13,8 +12,6 @@ from resflax.config import checked, nest
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
 from resflax.inference.scoring import scoring_batch, views_of
-from resflax.models.build import build_network
-from resflax.ops.rules import select_ops
 from resflax.runs.details import load_details
 from resflax.runs.folder import Record, RunFolder
 from resflax.runs.location import Location
@@ -39,12 +36,10 @@ def load(workdir: str | os.PathLike[str], trust_code: bool = False) -> Classifie
         )
     hardware.prepare_process()
     weights, device = load_weights(folder, say), hardware.detect("float32", config.deterministic)
-    ops = select_ops(config.gradients, device.fastest)
-    network = build_network(config.model, len(weights.class_names), ops, jnp.float32)
     size = scoring_batch(device, weights.image_shape, config.train.batch_size // config.train.accumulate)
 
     def build() -> Classifier:
-        return Classifier(network, weights, views_of(config.test.mirror, config.test.shift), device, size)
+        return Classifier(config.model, weights, views_of(config.test.mirror, config.test.shift), device, size)
 
     edited = [path for path in paths if extensions.code_fingerprint(path) != record["code_fingerprints"].get(path)]
     if edited and not still_agrees(build, folder):

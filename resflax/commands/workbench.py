@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from resflax import cluster, hardware
@@ -95,6 +96,7 @@ def build_recipe(config: ConfigDict, data: Dataset, device: hardware.Hardware, d
     is_large = sum(split.images.nbytes for split in data.splits().values()) > device.data_bytes
     return Recipe(
         network=network,
+        exact_network=build_network(config.model, classes, device.exact_ops, jnp.float32),
         loss=build_loss(config.loss, ops, class_weights(config.loss.class_weights, data)),
         optimizer=build_optimizer(config.optimizer, only=head if config.train.freeze == "body" else ""),
         rate_factor=functools.partial(rate_factor, config.schedule),

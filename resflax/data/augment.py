@@ -74,7 +74,8 @@ def random_cutout(key: jax.Array, images: Images, size: int) -> Images:
 def random_warp(key: jax.Array, images: Images, degrees: float, zoom: float, reflect: bool) -> Images:
     """Turn each image by up to `degrees` either way, and enlarge or shrink it by up to the share `zoom`."""
     turn, size = jax.random.uniform(key, (2, len(images)), minval=-1, maxval=1)
-    return jax.vmap(functools.partial(warp, reflect=reflect))(images, jnp.radians(degrees) * turn, 1 + zoom * size)
+    warped = jax.vmap(functools.partial(warp, reflect=reflect))(images, jnp.radians(degrees) * turn, 1 + zoom * size)
+    return lax.optimization_barrier(warped)  # Or XLA would warp each image twice, for the two sides of a flip.
 
 
 def warp(image: jax.Array, angle: jax.Array, size: jax.Array, reflect: bool) -> jax.Array:

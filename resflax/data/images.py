@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -61,7 +62,8 @@ def read_and_identify(path: str, shape: Shape) -> tuple[np.ndarray, int]:
         viewed = as_viewed(image, shape)
         if is_large_jpeg:
             file.seek(pixels_at)
-            content = f"{orientation(image)}".encode() + file.read()
+            start = file.read(2**16)  # SHA-256 of it all would add a tenth to the time.
+            content = f"{orientation(image)} {zlib.crc32(file.read())} {file.tell() - pixels_at}".encode() + start
         else:
             content = f"{viewed.size}".encode() + viewed.tobytes()
         return fit(viewed, shape), int.from_bytes(hashlib.sha256(content).digest()[:8])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from resflax.config import accepted
 from resflax.data.images import UnreadableError
@@ -15,7 +16,9 @@ from resflax.data.inputs import Input, list_inputs, read_input
 from resflax.devices import Devices
 from resflax.hardware import Hardware
 from resflax.inference.scoring import Logits, Scorer, View, probabilities
-from resflax.models.network import Network, Variables
+from resflax.models.build import build_network
+from resflax.models.network import Variables
+from resflax.ops.rules import Ops
 from resflax.runs.arrays import shaped_like
 from resflax.runs.weights import Weights
 from resflax.settings import COUNT
@@ -35,8 +38,12 @@ class Classifier:
     """`images`, for each method, is a file, a folder, a Pillow image, an array of one or many, or a list of these."""
 
     def __init__(
-        self, network: Network, weights: Weights, views: list[View], hardware: Hardware, batch_size: int
+        self, model: ConfigDict, weights: Weights, views: list[View], hardware: Hardware, batch_size: int
     ) -> None:
+        """`network` is built from the textbook ops, to differentiate or export. Scoring uses the hardware's fastest."""
+        network, tuned = (
+            build_network(model, len(weights.class_names), ops, np.float32) for ops in (Ops(), hardware.exact_ops)
+        )
         self.network, self.weights, self.views = network, weights, views
         self.class_names, self.image_shape = weights.class_names, weights.image_shape
         blank = jax.ShapeDtypeStruct((2, *self.image_shape), np.uint8)
@@ -44,7 +51,7 @@ class Classifier:
         self.variables = shaped_like(dict(shapes), weights.arrays)
         self.params = self.variables["params"]
         self._devices = devices = Devices(jax.local_devices()[:1])
-        self._scorer = Scorer(network, hardware, devices, batch_size, views)
+        self._scorer = Scorer(tuned, hardware, devices, batch_size, views)
         self._on_device = devices.put(self.variables)
 
     def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:

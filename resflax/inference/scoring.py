@@ -84,11 +84,9 @@ class Scorer:
         self, network: Network, hardware: Hardware, devices: Devices, batch_size: int, views: Sequence[View] = (View(),)
     ) -> None:
         self._batch_size, self._devices, self._views = batch_size, devices, views
-        is_exact = jnp.dtype(network.dtype) == jnp.float32
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
-        self._precision = "highest" if is_exact else "default"
-        jit = hardware.jit_exact if is_exact else hardware.jit
-        self._step = jit(functools.partial(eval_step, network), out_shardings=devices.replicated)
+        self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
+        self._step = hardware.jit(functools.partial(eval_step, network), out_shardings=devices.replicated)
         self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.sliced)
         self._show = jax.jit(show, static_argnums=1, out_shardings=devices.sliced)
 

@@ -27,6 +27,8 @@ class Recipe:
     """What is compiled into a step."""
 
     network: Network
+    exact_network: Network
+    """The same network as it is finally scored."""
     loss: Loss
     optimizer: OptimizerAt
     rate_factor: Callable[[jax.Array, jax.Array], jax.Array]

@@ -78,8 +78,10 @@ class Trainer:
         self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3), out_shardings=replicated)
         self._gradient_sizes = hardware.jit(functools.partial(gradient_sizes, recipe), in_shardings=replicated)
         size = scoring_batch(hardware, data.image_shape, batch_size // recipe.accumulate // self.devices.count)
-        self._exact = Scorer(recipe.network.clone(dtype=jnp.float32), hardware, self.devices, size, self.views)
-        self._quick = Scorer(recipe.network, hardware, self.devices, size)
+        self._exact = Scorer(recipe.exact_network, hardware, self.devices, size, self.views)
+        in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32
+        is_same = in_float32 and len(self.views) == 1
+        self._quick = self._exact if is_same else Scorer(recipe.network, hardware, self.devices, size)
         self._traced = {scale: self._trace(scale) for scale in dict.fromkeys(self.scales)}
         self._forward_flops = {scale: self._count_flops(scale) for scale in {1.0, *self.scales}}
         self._compiled: dict[float, jax.stages.Compiled] = {}

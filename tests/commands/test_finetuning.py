@@ -92,7 +92,7 @@ def test_refusals(earlier, tmp_path, monkeypatch):
 def test_code_that_the_weights_name_is_imported_only_if_the_config_names_it_too(earlier, tmp_path):
     weights = resflax.load(earlier).weights
     (tmp_path / "a.safetensors").write_bytes(weights._replace(settings={"model.name": "os:abort"}).to_bytes())
-    with pytest.raises(resflax.UserError, match="set model.name=os:abort yourself"):
+    with pytest.raises(resflax.UserError, match=r"set model\.name=os:abort yourself"):
         resflax.train(finetune(tmp_path / "a.safetensors"), tmp_path / "run", DATA)
 
 

@@ -14,7 +14,7 @@ from resflax.config import flatten, shipped_configs
 from resflax.inference.classifier import Classifier
 from resflax.inference.scoring import views_of
 from resflax.models.build import build_network
-from resflax.ops.rules import select_ops
+from resflax.ops.rules import Ops
 from resflax.runs.arrays import by_name
 from resflax.runs.weights import Weights
 from tests.helpers import assert_close, configured
@@ -27,7 +27,7 @@ def classifier_for(name, *overrides):
     config, device, random = configured(name, *overrides), hardware.detect("float32"), np.random.default_rng(0)
     if config.model.name in ("resnet", "cnn"):
         config.model.widths = tuple(min(width, 32) for width in config.model.widths)
-    network = build_network(config.model, 3, select_ops("auto", device.fastest), jnp.float32)
+    network = build_network(config.model, 3, Ops(), jnp.float32)
     shapes = by_name(jax.eval_shape(lambda: network.init(jax.random.key(0), np.zeros((2, *SHAPE), np.uint8), False)))
 
     def draw(name, like):
@@ -39,7 +39,7 @@ def classifier_for(name, *overrides):
 
     arrays = {name: np.asarray(draw(name, like), np.float32) for name, like in shapes.items()}
     weights = Weights.of({"settings": flatten(config), "image_shape": SHAPE, "class_names": NAMES}, arrays)
-    return Classifier(network, weights, views_of(config.test.mirror, config.test.shift), device, 8)
+    return Classifier(config.model, weights, views_of(config.test.mirror, config.test.shift), device, 8)
 
 
 def assert_exports(classifier, path):

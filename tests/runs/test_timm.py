@@ -8,9 +8,9 @@ import pytest
 import safetensors.numpy
 
 import resflax
+from resflax import hardware
 from resflax.commands.finetuning import Pretrained
 from resflax.models.build import build_network
-from resflax.ops.rules import Ops
 from resflax.runs.arrays import by_name, shaped_like
 from tests.helpers import assert_close
 from tests.runs.torch_layout import torch_forward, torch_resnet
@@ -18,7 +18,9 @@ from tests.runs.torch_layout import torch_forward, torch_resnet
 
 def our_logits(path, pixels, classes):
     pretrained = Pretrained(str(path))
-    network = build_network(pretrained.with_architecture(resflax.default_config()).model, classes, Ops(), jnp.float32)
+    network = build_network(
+        pretrained.with_architecture(resflax.default_config()).model, classes, hardware.detect().exact_ops, jnp.float32
+    )
     shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), pixels, False))
     assert by_name(shapes).keys() == pretrained.arrays.keys()
     return jax.jit(network.apply, static_argnums=2)(shaped_like(shapes, pretrained.arrays), pixels, False)
@@ -42,7 +44,7 @@ def test_logits_match_timms(name):
         pytest.skip(f"TIMM_WEIGHTS has no {name}")
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     model = timm.create_model(name, checkpoint_path=path).eval()
-    blobs = np.random.default_rng(0).integers(256, size=(4, 14, 14, 3), dtype=np.uint8)
+    blobs = np.random.default_rng(0).integers(256, size=(8, 14, 14, 3), dtype=np.uint8)
     pixels = blobs.repeat(16, axis=1).repeat(16, axis=2)
     inputs = (pixels / 255 - model.pretrained_cfg["mean"]) / model.pretrained_cfg["std"]
     expected = model(torch.tensor(inputs).float().permute(0, 3, 1, 2)).detach().numpy()

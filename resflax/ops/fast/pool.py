@@ -1,4 +1,6 @@
-"""Max pooling's backward for windows that tile the image, with no copy of the windows and no scatter."""
+"""Max pooling with no copy of the windows and no scatter."""
+
+import functools
 
 import jax.numpy as jnp
 
@@ -7,10 +9,21 @@ from resflax.ops.arrays import Images, widen
 from resflax.ops.windows import Padding, Size, offsets, slides
 
 
+def max_pool(x: Images, *, window: Size = 2, stride: Size | None = None, padding: Padding = "valid") -> Images:
+    """XLA's CPU backend vectorises a maximum of strided slices, and not a padded `reduce_window`."""
+    rows, cols = slides(x, window, stride or window, padding)
+    if rows.padding == cols.padding == (0, 0):
+        return textbook.max_pool(x, window=window, stride=stride, padding=padding)
+    padded = jnp.pad(x, ((0, 0), rows.padding, cols.padding, (0, 0)), constant_values=-jnp.inf)
+    return functools.reduce(
+        jnp.maximum, (widen(padded[:, rows.tap(r), cols.tap(s)]) for r, s in offsets(rows, cols))
+    ).astype(x.dtype)
+
+
 def max_pool_backward(
     dy: Images, x: Images, *, window: Size = 2, stride: Size | None = None, padding: Padding = "valid"
 ) -> Images:
-    """Each pixel lies in one window at most, so it need only ask whether it won that one."""
+    """Where windows tile the image, each pixel lies in one at most, so it need only ask whether it won that."""
     rows, cols = slides(x, window, stride or window, padding)
     if any(axis.stride != axis.window or axis.padding != (0, 0) for axis in (rows, cols)):
         return textbook.max_pool_backward(dy, x, window=window, stride=stride, padding=padding)

@@ -16,7 +16,8 @@ from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
 from resflax.ops.fast import pool as fast_pool
-from tests.helpers import assert_backward, assert_close, normal, sliding
+from resflax.ops.fast import winograd
+from tests.helpers import assert_backward, assert_close, naive_windows, normal, sliding
 
 
 @pytest.mark.usefixtures("float64")
@@ -86,3 +87,21 @@ def test_batch_norm_of_a_constant_channel_is_finite():
 @given(st.integers(1, 40))
 def test_relu_backward(size):
     assert_backward(activations.relu, fast_activations.relu_backward, normal(size).round())
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(("size", "padding"), [((8, 12), "same"), ((7, 13), "valid"), ((5, 6), ((2, 0), (0, 1)))])
+def test_winograd_equals_the_textbook_convolution(size, padding):
+    x, w = normal(16, *size, 64), normal(3, 3, 64, 65) / 24
+    tuned, expected = functools.partial(winograd.conv, padding=padding), conv(x, w, padding=padding)
+    assert "conv_general" not in str(jax.make_jaxpr(tuned)(x, w))
+    assert_close(tuned(x, w), expected)
+    assert_close(tuned(x.astype(np.float32), w.astype(np.float32)), expected, 3e-5)
+
+
+@pytest.mark.usefixtures("float64")
+@given(sliding(pooling=True))
+def test_max_pooling_by_slices(case):
+    x, window, stride, padding = case
+    expected = naive_windows(x, window, stride, padding, lambda a: a.max(axis=(0, 1)), -np.inf)
+    assert_close(jax.jit(lambda x: fast_pool.max_pool(x, window=window, stride=stride, padding=padding))(x), expected)
