@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import platform
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
+MISFUSED = re.compile(r'"ops":\[[^\]]*"(GELU|SWISH|ELU|MISH)')
+"""XLA merges these activations into oneDNN's convolution even if their input is needed again, as a backward pass needs
+it. The program then reads their output in its place, and is wrong."""
 TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
 
 
@@ -53,6 +57,13 @@ class Hardware:
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
 
+    def compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        """Compile what came from `jit`. A program that oneDNN may have spoilt is compiled again without it."""
+        compiled = lowered.compile()
+        if ONEDNN.keys() <= self.compiler_options.keys() and MISFUSED.search(compiled.as_text() or ""):
+            return lowered.compile(dict.fromkeys(ONEDNN, False))
+        return compiled
+
     def jit_one_off(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.one_off_options), **options)
 
@@ -69,11 +80,17 @@ def one_pass_norm(recast: bool) -> dict[str, Any]:
     return {"batch_norm": Op(fast_norm.batch_norm, backward, manual=True), "moments": fast_norm.moments}
 
 
+def unfused(op: Op) -> Op:
+    """Keeps an activation out of the convolution before it, so that the program can stay on oneDNN."""
+    return dataclasses.replace(op, forward=lambda x: op.forward(jax.lax.optimization_barrier(x)))
+
+
 def cpu_rules(onednn: bool) -> dict[str, Any]:
     tuned_conv = Op(fast_conv.conv, functools.partial(fast_conv.conv_backward, onednn=onednn), manual=True)
     return {
         **textbook_rules(),
         **one_pass_norm(recast=True),
+        **{name: unfused(textbook_rules()[name]) for name in ("gelu", "silu") if onednn},
         "conv": tuned_conv,
         "patch_conv": tuned_conv if onednn else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
@@ -84,12 +101,16 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
 def cpu() -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
     use_onednn = has_bfloat16_instructions() and has_onednn()
-    memory = host_memory() // jax.local_device_count()
+    rules, memory = cpu_rules(use_onednn), host_memory() // jax.local_device_count()
     return Hardware(
         name="CPU",
         dtype=jnp.bfloat16 if use_onednn else jnp.float32,
-        fastest=cpu_rules(use_onednn),
-        exact_ops=Ops(conv=Op(winograd.conv, conv_backward), max_pool=Op(fast_pool.max_pool, max_pool_backward)),
+        fastest=rules,
+        exact_ops=Ops(
+            conv=Op(winograd.conv, conv_backward),
+            max_pool=Op(fast_pool.max_pool, max_pool_backward),
+            **{name: rules[name] for name in ("gelu", "silu")},
+        ),
         # A call costs nothing beside a step here, and autodiff's convolutions are 30 times slower in a compiled loop.
         steps_per_call=1,
         eval_batch_size=128,

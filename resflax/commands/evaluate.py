@@ -17,7 +17,7 @@ from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
 from resflax.inference.scoring import Score
 from resflax.runs.folder import RunFolder
-from resflax.runs.image_list import trained_on
+from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
 from resflax.runs.weights import finished_run
 from resflax.training.display import say
@@ -26,11 +26,7 @@ from resflax.training.display import say
 def main(workdir: str, source: str | None, as_json: bool, trust_code: bool) -> None:
     classifier, folder = load(workdir, trust_code), RunFolder(Location.of(workdir))
     split = other_images(source, classifier) if source else own_test_set(folder)
-    scores = score(classifier, split)
-    if split.digests is not None:
-        scores["trained_on"] = seen = int(np.isin(split.digests, trained_on(folder.path)).sum())
-        if seen:
-            say(f"The run was trained on {seen:,} of these {len(split.labels):,} images, which flatters the score.")
+    scores = score(classifier, split, seen_by(folder.path))
     print(json.dumps(scores) if as_json else describe(scores, is_uneven(split.labels)))
 
 
@@ -53,12 +49,15 @@ def other_images(source: str, classifier: Classifier) -> Split:
     return Split(fit_all(images, classifier.image_shape) if isinstance(images, np.ndarray) else images, numbers[labels])
 
 
-def score(classifier: Classifier, split: Split) -> dict[str, Any]:
+def score(classifier: Classifier, split: Split, seen: list[int]) -> dict[str, Any]:
     logits, labels = classifier.score(split.images), split.labels
     (loss, accuracy), predicted = Score.of(logits.mean, labels), logits.mean.argmax(axis=1)
     scores: dict[str, Any] = {"accuracy": accuracy, "loss": loss, "examples": len(labels)}
     if len(classifier.views) > 1:
         scores["accuracy_without_tta"] = Score.of(logits.plain, labels).accuracy
+    if split.digests is not None and not (is_new := ~np.isin(split.digests, np.array(seen, np.uint64))).all():
+        right = (predicted == labels)[is_new]
+        scores["unseen"] = {"examples": len(right), "accuracy": float(right.mean()) if len(right) else None}
     return scores | balance(labels, predicted) | {"classes": class_scores(labels, predicted, classifier.class_names)}
 
 
@@ -69,5 +68,9 @@ def describe(scores: dict[str, Any], uneven: bool) -> str:
 
     heading = ["class", "images", "recall", "precision", "F1", "most often taken for"]
     lines = [f"Accuracy {accuracy_of(scores, '')} on {scores['examples']:,} images. Loss {scores['loss']:.4f}."]
+    if unseen := scores.get("unseen"):
+        others = f" On the other {unseen['examples']:,} its accuracy is {unseen['accuracy'] or 0:.2%}."
+        count = scores["examples"] - unseen["examples"]
+        lines += [f"The run saw {count:,} of them in training, which flatters it.{others * bool(unseen['examples'])}"]
     lines += [balance_of(scores, "")] * uneven
     return "\n".join([*lines, "", as_text([heading, *map(row, scores["classes"])], words=(0, -1))])

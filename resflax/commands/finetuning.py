@@ -15,6 +15,7 @@ from resflax.runs import timm
 from resflax.runs.arrays import weights_sha256
 from resflax.runs.folder import RunFolder
 from resflax.runs.identity import as_json
+from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
 from resflax.runs.weights import Weights, load_weights, read_safetensors
 from resflax.settings import ARCHITECTURE, SETTINGS, is_import_path, with_defaults
@@ -26,10 +27,11 @@ class Pretrained:
 
     def __init__(self, source: str) -> None:
         try:
-            found = cluster.from_first(lambda: as_message(read_source(source)))
+            found = cluster.from_first(lambda: as_message(source))
         except UserError as error:
             raise UserError(f"init_from: {error}") from error
         self.source, self.arrays, self.settings = source, found["arrays"], with_defaults(found["settings"])
+        self.seen: list[int] = found["seen"]
         self.sha256 = weights_sha256(self.arrays)
         self.wanted = Wanted(
             trained_on=tuple(found["image_shape"]), is_flexible=self.settings["model.stem"] == "imagenet"
@@ -44,14 +46,16 @@ class Pretrained:
                 raise UserError(f"{self.source} names code of its own. To import it, set {key}={theirs} yourself.")
             if ours not in (theirs, as_json(SETTINGS[key][0])):
                 raise UserError(
-                    f"{key} is {flat[key]}, but {self.source} was trained with {self.settings[key]}."
+                    f"{key} is {flat[key]} in {config.name}, but {self.source} was trained with {self.settings[key]}."
                     " Leave the architecture to the weights, as --config=finetune does."
                 )
         return checked(nest(flat | {key: self.settings[key] for key in ARCHITECTURE}))
 
 
-def as_message(weights: Weights) -> dict[str, Any]:
-    return {"arrays": weights.arrays, "settings": weights.settings, "image_shape": [*weights.image_shape]}
+def as_message(source: str) -> dict[str, Any]:
+    """What the first process reads, in a form that it can send to the others."""
+    arrays, settings, shape, _ = read_source(source)
+    return {"arrays": arrays, "settings": settings, "image_shape": [*shape], "seen": seen_by(Location.of(source))}
 
 
 def read_source(source: str) -> Weights:

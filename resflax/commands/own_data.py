@@ -17,6 +17,8 @@ def own_data(record: Record) -> Dataset:
     config = settings_of(record)
     if (place := record.get("data_path")) and Path(place).exists():
         config.data.source = place
+    elif place and not Path(config.data.source).expanduser().exists():
+        raise UserError(f"The run's data is no longer at {place}.")
     data = load_dataset(
         config.data, wanted=Wanted(trained_on=tuple(record["image_shape"])) if config.init_from else None
     )

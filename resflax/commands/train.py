@@ -15,6 +15,8 @@ from resflax.analysis.wording import accuracy_of, balance_of
 from resflax.commands.continuation import Parent
 from resflax.commands.workbench import Workbench
 from resflax.config import checked, flatten, unread
+from resflax.data.dataset import list_some
+from resflax.data.stored import Stored
 from resflax.errors import DivergedError, UserError
 from resflax.runs import identity
 from resflax.runs.arrays import by_name, weights_sha256
@@ -148,7 +150,8 @@ class Run:
             if start is None and self.parent:
                 start = self.parent.last_checkpoint(trainer.state_shapes())
             folder.begin(self.record)  # Last, so that a refused run leaves the folder free for a corrected one.
-            save_image_list(folder.path, trainer.data)
+            pretrained = self.bench.pretrained(self.config)
+            save_image_list(folder.path, trainer.data, pretrained.seen if pretrained else [])
             return start
 
         start = cluster.from_first(open_folder)
@@ -174,7 +177,9 @@ def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
         f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}: {trainer.parameters:,} parameters;"
         f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
     )
-    if config.init_from:
+    if isinstance(data.train.images, Stored):
+        say(f"The classes are {list_some([*data.class_names], most=12)}.")
+    if config.init_from and not config.continue_from:
         frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""
         say(f"Starting from {config.init_from}, with a new head{frozen}.")
     if trainer.recipe.streams:

@@ -49,10 +49,10 @@ class Workbench:
     def data(self, config: ConfigDict) -> Dataset:
         if isinstance(self.arrays, Dataset):
             return self.arrays
-        wanted = pretrained.wanted if (pretrained := self.pretrained(config)) else None
-        key = repr([config.data.to_dict(), wanted])
+        key, pretrained = repr([config.data.to_dict(), config.init_from]), self.pretrained(config)
         if key not in self._data:
-            self._data[key] = load_dataset(config.data, self.arrays, wanted)
+            wanted, seen = (pretrained.wanted, pretrained.seen) if pretrained else (None, [])
+            self._data[key] = load_dataset(config.data, self.arrays, wanted, seen)
             for line in describe_data(self._data[key], config.loss.class_weights is None):
                 say(line)
         return self._data[key]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from resflax.data.dataset import Dataset, Shape, Split, list_some, name_some, require_classes
+from resflax.data.dataset import Dataset, Shape, Split, name_some, require_classes
 from resflax.data.images import size_of
 from resflax.data.listing import Classes, Listing, list_folder
+from resflax.data.notes import notes_on_listing
 from resflax.data.shapes import DEFAULT_SIZE, Wanted
 from resflax.data.store import decode_all
-from resflax.data.stored import Stored
 from resflax.errors import UserError
 
 HELD_OUT, FEWEST_HELD, MOST_HELD = 0.2, 0.1, 0.3
@@ -30,7 +30,7 @@ def load_folder(root: Path, wanted: Wanted) -> Dataset:
     for split, classes in listing.splits.items():
         labels = labels_of(classes, names)
         splits[split] = Split(images.subset(slice(start, start := start + len(labels))), labels)
-    notes = left_out(root, listing)
+    notes = notes_on_listing(root, listing)
     if "test" not in splits:
         whole = splits["train"]
         held = held_out(whole)
@@ -49,7 +49,7 @@ def load_folder_for_scoring(root: Path, shape: Shape) -> tuple[Split, tuple[str,
     split, classes = [*listing.splits.items()][-1]
     paths, names = [path for files in classes.values() for path in files], tuple(classes)
     images = decode_all(root, paths, shape, part=split if len(listing.splits) > 1 else "")
-    return Split(images, labels_of(classes, names)), names, left_out(root, listing)
+    return Split(images, labels_of(classes, names)), names, notes_on_listing(root, listing)
 
 
 def class_names(root: Path, listing: Listing) -> tuple[str, ...]:
@@ -70,25 +70,6 @@ def class_names(root: Path, listing: Listing) -> tuple[str, ...]:
 def labels_of(classes: Classes, names: tuple[str, ...]) -> np.ndarray:
     numbers = {name: number for number, name in enumerate(names)}
     return np.repeat([numbers[name] for name in classes], [len(files) for files in classes.values()]).astype(np.int32)
-
-
-def left_out(root: Path, listing: Listing) -> list[str]:
-    files = list_some(listing.left_out)
-    return [f"Left out of {root}, as not images or in no class folder: {files}."] if listing.left_out else []
-
-
-def leaks(data: Dataset) -> list[str]:
-    """A note for each split that shares images with training."""
-    notes, train = [], data.train.images
-    assert isinstance(train, Stored)
-    originals = dict(zip(train.digests.tolist(), train.paths, strict=True))
-    for name, (images, _) in data.splits().items():
-        if name != "train" and isinstance(images, Stored):
-            found = zip(images.digests.tolist(), images.paths, strict=True)
-            if pairs := [f"{path} is {originals[digest]}" for digest, path in found if digest in originals]:
-                count = f"{len(pairs):,} of the {name} images"
-                notes += [f"The training set also holds {count}, which flatters the score: {list_some(pairs)}."]
-    return notes
 
 
 def typical_shape(root: Path, paths: list[str]) -> tuple[Shape, bool]:

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import io
+import re
+import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +15,6 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from resflax.data.dataset import Shape
-from resflax.data.pixels import as_bytes
 from resflax.errors import UserError, first_line
 
 MAX_PIXELS = 500_000_000
@@ -22,6 +23,9 @@ FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF
 """Whatever its name says, a file goes to no other decoder. Pillow would hand some formats to outside programs."""
 MODES = {1: "L", 3: "RGB"}
 SMALLEST_DRAFT = 336
+JPEG_MARKER, JPEG_END = re.compile(rb"\xff[^\x00\xff]"), re.compile(rb"\xff\xd9")
+HUGE, ONE_HUGE = 50_000_000, threading.Lock()
+"""Decoding can take ten bytes a pixel, so images with more pixels than this take turns."""
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,19 +58,40 @@ def read_image(path: str, shape: Shape) -> np.ndarray:
 def read_and_identify(path: str, shape: Shape) -> tuple[np.ndarray, int]:
     """Also returns a 64-bit hash that copies of the image share, whatever their names and metadata, at any `shape`."""
     with opened(path) as (image, file):
-        # A large JPEG is never decoded in full, so its compressed pixels stand for it. They follow the header.
-        is_large_jpeg, pixels_at = (
-            image.format in ("JPEG", "MPO") and min(image.size) >= 2 * SMALLEST_DRAFT,
-            file.tell(),
-        )
+        is_large_jpeg = is_jpeg(image) and min(image.size) >= 2 * SMALLEST_DRAFT
         viewed = as_viewed(image, shape)
-        if is_large_jpeg:
-            file.seek(pixels_at)
-            start = file.read(2**16)  # SHA-256 of it all would add a tenth to the time.
-            content = f"{orientation(image)} {zlib.crc32(file.read())} {file.tell() - pixels_at}".encode() + start
+        if is_large_jpeg:  # It is never decoded in full, so its compressed pixels stand for it.
+            scan = first_scan(file)  # SHA-256 of it all would add a twentieth to the time.
+            heading, content = f"{orientation(image)} {len(scan)} {zlib.crc32(scan)}", bytes(scan[: 2**16])
         else:
-            content = f"{viewed.size}".encode() + viewed.tobytes()
-        return fit(viewed, shape), int.from_bytes(hashlib.sha256(content).digest()[:8])
+            heading, content = f"{viewed.size}", viewed.tobytes()
+        digest = hashlib.sha256(heading.encode())
+        digest.update(content)
+        return fit(viewed, shape), int.from_bytes(digest.digest()[:8])
+
+
+def is_jpeg(image: Image.Image) -> bool:
+    """An MPO is a JPEG with more pictures after it, as phones add previews and gain maps."""
+    return image.format in ("JPEG", "MPO")
+
+
+def first_scan(file: IO[bytes]) -> memoryview:
+    """A JPEG's compressed pixels, without the metadata before them or whatever follows the first picture."""
+    file.seek(0)
+    content, at = file.read(), 2
+    while (segment := JPEG_MARKER.search(content, at)) and segment[0] != b"\xff\xda":
+        at = segment.end() + int.from_bytes(content[segment.end() : segment.end() + 2])
+    end = JPEG_END.search(content, at)
+    return memoryview(content)[at : end.start() if end else None]
+
+
+def is_image(path: str) -> bool:
+    """Judged by its content. A file that only starts as an image does is one too, and will be named as damaged."""
+    with contextlib.suppress(OSError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8")) or size_of(path) is not None
+    return False
 
 
 def size_of(path: str) -> tuple[int, int] | None:
@@ -87,7 +112,9 @@ def opened(path: str) -> Iterator[tuple[Image.Image, IO[bytes]]]:
             with Image.open(file, formats=formats) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise ValueError(too_large)
-                yield image, file
+                is_huge = image.width * image.height > HUGE and not is_jpeg(image)
+                with ONE_HUGE if is_huge else contextlib.nullcontext():
+                    yield image, file
     except Image.UnidentifiedImageError as error:
         cause = "it is not an image in a known format" if Path(path).stat().st_size else "it is empty"
         raise UnreadableError(f"{path}: {cause}") from error
@@ -139,10 +166,8 @@ def as_viewed(image: Image.Image, shape: Shape) -> Image.Image:
 
 def flattened(image: Image.Image) -> Image.Image:
     turn, profile = UPRIGHT.get(orientation(image)), image.info.get("icc_profile")
-    if image.mode.startswith("I"):  # `convert` would clip 16 bits, and not scale them.
-        image = Image.fromarray(((np.asarray(image).clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8))
-    elif image.mode == "F":
-        image = Image.fromarray(as_bytes(np.asarray(image)[None, ..., None], "it")[0, ..., 0])
+    if image.mode[0] in "IF":
+        image = to_eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode not in ("RGB", "CMYK"):
@@ -152,6 +177,18 @@ def flattened(image: Image.Image) -> Image.Image:
     if image.mode != "RGB":
         image = image.convert("RGB")
     return image if turn is None else image.transpose(turn)
+
+
+def to_eight_bits(image: Image.Image) -> Image.Image:
+    """For a deep grey image, which `convert` would clip. Only 16-bit files say what white is, so others go by range."""
+    levels = np.array(image, np.float32)
+    top = float(np.nanmax(levels))
+    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
+        white = 65535.0
+    else:
+        white = 1 if image.mode == "F" and top < 2 else 255 if top < 2**8 + 2**4 else 65535 if top < 2**16 else top
+    levels[levels == image.info.get("transparency", np.nan)] = white
+    return Image.fromarray(np.rint(np.nan_to_num(levels * (255 / white)).clip(0, 255)).astype(np.uint8))
 
 
 @functools.lru_cache(16)

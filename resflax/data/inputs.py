@@ -12,7 +12,7 @@ from resflax.data.dataset import Shape
 from resflax.data.images import fit, fit_array, flattened, read_image, require_file_channels
 from resflax.data.listing import find_images
 from resflax.data.pixels import MAX_COLOURS, as_images
-from resflax.errors import UserError
+from resflax.errors import UserError, first_line
 
 Input = str | Image.Image | np.ndarray
 """One image: a file's path, or HWC bytes."""
@@ -26,6 +26,12 @@ def list_inputs(images: Any, shape: Shape) -> list[Input]:
         return [*find_images(path)[0]] if path and Path(path).is_dir() else [path]
     if isinstance(images, Image.Image):
         require_file_channels(shape)
+        try:
+            images.load()  # Here, because threads must not load one image at once.
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"Cannot read {getattr(images, 'filename', '') or 'the image'}: {first_line(error)}"
+            ) from error
         return [images]
     if hasattr(images, "shape"):
         array = np.asarray(images)

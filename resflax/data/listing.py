@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from resflax.data.dataset import name_some
-from resflax.data.images import size_of
+from resflax.data.images import is_image
 from resflax.errors import UserError
 
 ENDINGS = frozenset(
@@ -30,6 +29,12 @@ class Listing(NamedTuple):
     """Class folders that lie directly in the top folder make up `train`."""
     left_out: list[str]
     """What is neither hidden nor an image of some class."""
+    empty: list[str]
+    """Folders that would be classes if they held an image."""
+
+
+def is_shown(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in SYSTEM
 
 
 def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) -> Iterator[str]:
@@ -44,8 +49,11 @@ def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) ->
         if on_error is None:
             raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
         return on_error(UserError(f"{folder}: {error.strerror}"))
+    names = {name for name, _, _ in entries}
+    if "figures" in names and names & {"config.json", "study.json"}:  # One of our own reports.
+        return
     for name, path, is_folder in entries:
-        if not name.startswith(".") and name.lower() not in SYSTEM:
+        if is_shown(name):
             yield from walk(path, on_error, (*within, real)) if is_folder else [path]
 
 
@@ -54,7 +62,7 @@ def find_images(folder: str, on_error: OnError = None) -> tuple[list[str], list[
     images: list[str] = []
     others: list[str] = []
     for path in walk(folder, on_error):
-        (images if path.rpartition(".")[2].lower() in ENDINGS or size_of(path) else others).append(path)
+        (images if path.rpartition(".")[2].lower() in ENDINGS or is_image(path) else others).append(path)
     return images, others
 
 
@@ -76,10 +84,21 @@ def list_folder(root: Path) -> Listing:
             splits[split][unicodedata.normalize("NFC", inner[0])].append(path)
         else:
             left_out.append(path)
+    trains = next((f"{top}/" for top, split in folders.items() if split == "train"), "")
+    used = {path.removeprefix(trains).partition("/")[0] for files in splits.get("train", {}).values() for path in files}
+    empty = [
+        f"{trains}{path.name}/"
+        for path in (root / trains).iterdir()
+        if path.is_dir() and is_shown(path.name) and path.name not in used
+    ]
     if not splits:
         found = "has images, but no folders of them" if images else "has no images"
         raise UserError(f"{root} {found}. Put each class's images in a folder named after it.")
-    return Listing({name: dict(sorted(splits[name].items())) for name in SPLITS if name in splits}, sorted(left_out))
+    return Listing(
+        {name: dict(sorted(splits[name].items())) for name in SPLITS if name in splits},
+        sorted(left_out),
+        sorted(empty) if "train" in splits else [],
+    )
 
 
 def split_folders(root: Path, places: list[list[str]]) -> dict[str, str]:
@@ -89,10 +108,11 @@ def split_folders(root: Path, places: list[list[str]]) -> dict[str, str]:
     nested = {place[0] for place in places if len(place) > 1}
     if len(named) < min(len(tops), 2):
         only_nested = nested - {place[0] for place in places if len(place) == 1}
-        if unclear := [top for top in named if top in only_nested]:
+        split_word = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLITS.values())})(?![a-z])")
+        if unclear := [top for top in tops if top in only_nested and (top in named or split_word.search(top))]:
             raise UserError(
-                f"{root / unclear[0]} could be a class or a split, beside {name_some(sorted({*tops} - {*named}))}."
-                " Put the other folders in train, val or test folders or move them away, or rename it if it is a class."
+                f"{root / unclear[0]} could be a class or a split. For splits, have only folders called train, val"
+                " and test there. For a class, rename it or put some of its images directly in it."
             )
         return {}
     for top, split in named.items():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from ml_collections import ConfigDict
 from resflax.cache import cache_dir
 from resflax.data.arrays import from_arrays, read_npz, read_npz_for_scoring
 from resflax.data.dataset import Dataset, Shape, Split, select
-from resflax.data.folders import leaks, load_folder, load_folder_for_scoring
+from resflax.data.folders import load_folder, load_folder_for_scoring
+from resflax.data.notes import notes_on_copies
 from resflax.data.shapes import Wanted, fit_all
 from resflax.data.standard import STANDARD, fetch_standard
 from resflax.data.stored import Stored
@@ -24,13 +25,15 @@ SAMPLE = Path(__file__).with_name("sample.npz")
 TFDS_NAME = r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?"
 
 
-def load_dataset(data: ConfigDict, arrays: Any = None, wanted: Wanted | None = None) -> Dataset:
+def load_dataset(
+    data: ConfigDict, arrays: Any = None, wanted: Wanted | None = None, seen_before: Sequence[int] = ()
+) -> Dataset:
     """Load `data.source`, or `arrays` in its place, and cut it to the sizes that `data` asks for."""
     wanted = (wanted or Wanted())._replace(side=data.image_size)
     whole = load_source(data.source, data.manual_dir, wanted) if arrays is None else from_arrays(arrays)
     chosen = select(whole, data.train_size, data.test_size, data.validation_size)
     if isinstance(chosen.train.images, Stored):  # Files are decoded straight to their shape.
-        return dataclasses.replace(chosen, notes=(*chosen.notes, *leaks(chosen)))
+        return dataclasses.replace(chosen, notes=(*chosen.notes, *notes_on_copies(chosen, seen_before)))
     shape = wanted.shape(chosen.image_shape)
     fitted: dict[str, Any] = {name: Split(fit_all(np.asarray(x), shape), y) for name, (x, y) in chosen.splits().items()}
     return dataclasses.replace(chosen, **fitted)

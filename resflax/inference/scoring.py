@@ -86,7 +86,9 @@ class Scorer:
         self._batch_size, self._devices, self._views = batch_size, devices, views
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
         self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
-        self._step = hardware.jit(functools.partial(eval_step, network), out_shardings=devices.replicated)
+        placed = {"in_shardings": (devices.replicated, devices.sliced), "out_shardings": devices.replicated}
+        self._jitted, self._hardware = hardware.jit(functools.partial(eval_step, network), **placed), hardware
+        self._compiled: dict[int, jax.stages.Compiled] = {}
         self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.sliced)
         self._show = jax.jit(show, static_argnums=1, out_shardings=devices.sliced)
 
@@ -113,3 +115,8 @@ class Scorer:
         count, found = len(self._views), jax.device_get(found)
         plain, *others = (np.concatenate(found[view::count])[: len(images)] for view in range(count))
         return Logits(plain, sum(others, plain) / count)
+
+    def _step(self, variables: Variables, batch: Images) -> Features:
+        if len(batch) not in self._compiled:
+            self._compiled[len(batch)] = self._hardware.compile(self._jitted.lower(variables, batch))
+        return self._compiled[len(batch)](variables, batch)

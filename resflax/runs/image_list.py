@@ -2,31 +2,34 @@
 
 import csv
 import io
-
-import numpy as np
+from collections.abc import Sequence
 
 from resflax import spreadsheet
 from resflax.data.dataset import Dataset
 from resflax.data.stored import Stored
+from resflax.errors import UserError
 from resflax.runs.location import Location
 
 FILE = "images.csv"
 COLUMNS = ("path", "label", "split", "digest")
 
 
-def save_image_list(folder: Location, data: Dataset) -> None:
-    """Data that did not come from files has none."""
+def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int]) -> None:
+    """Data that did not come from files has no rows. Images that only an earlier run saw have only a digest."""
     rows = [
         (spreadsheet.as_path(path), spreadsheet.as_text(data.class_names[label]), name, f"#{digest:016x}")
         for name, (images, labels) in data.splits().items()
         if isinstance(images, Stored)
         for path, label, digest in zip(images.paths, labels, images.digests, strict=True)
     ]
-    if rows:
+    if rows := rows + [("", "", "earlier", f"#{digest:016x}") for digest in seen_before]:
         (folder / FILE).write("".join(f"{spreadsheet.line(*row)}\n" for row in [COLUMNS, *rows]))
 
 
-def trained_on(folder: Location) -> np.ndarray:
-    """The digests of the run's training images."""
+def seen_by(folder: Location) -> list[int]:
+    """The digests of the images that the run's weights were trained or chosen on."""
     rows = csv.DictReader(io.StringIO(((folder / FILE).read() or b"").decode(errors="replace")))
-    return np.array([int(row["digest"][1:], 16) for row in rows if row.get("split") == "train"], np.uint64)
+    try:
+        return sorted({int(row["digest"][1:], 16) for row in rows if row["split"] != "test"})
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise UserError(f"{folder / FILE} is not as the run wrote it. Restore it, or delete it.") from error

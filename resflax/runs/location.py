@@ -120,7 +120,7 @@ class Location:
             yield
         except Exception as error:  # Each bucket library has exceptions of its own.
             cause = getattr(error, "strerror", None) or first_line(error).rstrip(".")
-            raise UserError(f"Cannot {verb} {self}: {cause}. Put that right, or use another workdir.") from error
+            raise UserError(f"Cannot {verb} {self}: {cause}. Put that right, or use another path.") from error
 
 
 def is_bucket_mount(path: Path) -> bool:

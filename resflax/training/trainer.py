@@ -149,7 +149,7 @@ class Trainer:
         """Compile the steps ahead of time, which keeps compilation out of the training clock."""
         for scale, traced in self._traced.items():
             if scale not in self._compiled:
-                step = traced.lower().compile()
+                step = self.hardware.compile(traced.lower())
                 require_memory(step, self.hardware, self.batch_size, self.recipe.accumulate, self.devices.count)
                 self._compiled[scale] = step
 
@@ -167,7 +167,8 @@ class Trainer:
         return state
 
     def gradient_sizes(self, variables: Variables) -> dict[str, np.ndarray]:
-        return jax.device_get(self._gradient_sizes(self.devices.put(jax.device_get(variables)), self.epoch(0)))
+        inputs = self.devices.put(jax.device_get(variables)), self.epoch(0)
+        return jax.device_get(self.hardware.compile(self._gradient_sizes.lower(*inputs))(*inputs))
 
     def logits(self, variables: Variables, split: str, between: Callable[[], None] = lambda: None) -> Logits:
         """A split's final logits: in float32, and with any test-time augmentation."""

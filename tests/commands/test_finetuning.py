@@ -78,7 +78,10 @@ def test_refusals(earlier, tmp_path, monkeypatch):
     safetensors.numpy.save_file({"blocks.0.weight": np.zeros(1)}, "vit.safetensors")
     interrupt(tiny(), "unfinished", 1)
     for config, message in [
-        (finetune(earlier, "model.shortcuts=False"), "model.shortcuts is False, but .* was trained with True"),
+        (
+            finetune(earlier, "model.shortcuts=False"),
+            "model.shortcuts is False in finetune, but .* was trained with True",
+        ),
         (finetune("runs/frist"), "runs/frist does not exist"),
         (finetune("unfinished"), "has not finished"),
         (finetune("model.pth"), "Pickles are never loaded"),

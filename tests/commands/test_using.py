@@ -17,7 +17,7 @@ import resflax
 from resflax.main import main
 from resflax.runs.details import load_details
 from resflax.runs.location import Location
-from tests.helpers import CLASSES, DATA, PROGRAM, complete, interrupt, save_images, tiny
+from tests.helpers import CLASSES, DATA, PROGRAM, TINY, complete, interrupt, save_images, tiny
 
 NAMES = (*CLASSES[:2], "=squares()")
 # Undertrained, so that other weights or other views would give other answers.
@@ -81,8 +81,10 @@ def test_evaluate_matches_classes_by_name_and_says_what_was_trained_on(run, comm
     output = command("evaluate", run.flag, f"--data={tmp_path}/some")
     recall = np.mean([p.label == NAMES[1] for p in resflax.load(run.folder).predict(tmp_path / "some")])
     assert output.out.startswith(f"Accuracy {recall:.2%}")
-    trained = [row for row in rows((run.folder / "images.csv").read_text()) if row["split"] == "train"]
-    assert f"trained on {sum(row['label'] == NAMES[1] for row in trained)} of these 32 images" in output.err
+    assert "saw 32 of them in training" in output.out
+    shutil.copytree(run.photos / "test", tmp_path / "some", dirs_exist_ok=True)
+    unseen = json.loads(command("evaluate", run.flag, f"--data={tmp_path}/some", "--json").out)["unseen"]
+    assert unseen == {"examples": 37, "accuracy": run.summary["test_accuracy"]}
     np.savez(tmp_path / "a.npz", x_test=DATA["x_test"], y_test=np.array(NAMES)[DATA["y_test"]])
     assert (
         json.loads(command("evaluate", run.flag, f"--data={tmp_path}/a.npz", "--json").out)["accuracy"]
@@ -90,6 +92,14 @@ def test_evaluate_matches_classes_by_name_and_says_what_was_trained_on(run, comm
     )
     (tmp_path / "some" / NAMES[1]).rename(tmp_path / "some/Down")
     assert "class 'Down', but the run knows" in command("evaluate", run.flag, f"--data={tmp_path}/some", status=2).err
+
+
+def test_fine_tuning_remembers_what_the_earlier_run_saw(run, command, tmp_path):
+    for split, other in [("train", "test"), ("test", "train")]:
+        shutil.copytree(run.photos / split, tmp_path / "swapped" / other)
+    flags = [f"--config.{text}" for text in (*TINY, f"init_from={run.folder}", f"data.source={tmp_path}/swapped")]
+    assert "has seen 96 of the test images" in command("--config=finetune", f"--workdir={tmp_path}/run", *flags).err
+    assert "saw 96 of them" in command("evaluate", f"--workdir={tmp_path}/run").out
 
 
 def test_bad_files_are_named_and_the_rest_are_classified(run, command, tmp_path, monkeypatch):

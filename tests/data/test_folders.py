@@ -84,7 +84,9 @@ def test_every_unreadable_image_is_named(root):
     for path in bad[1:]:
         path.write_text("no")
     bad[0].symlink_to(root / "gone")
-    with pytest.raises(UserError, match="Cannot read 12 of the images") as error:
+    bad.append(root / "a/no ending")
+    bad[-1].write_bytes(b"\xff\xd8\xff\xe0")
+    with pytest.raises(UserError, match="Cannot read 13 of the images") as error:
         load(root)
     assert all(f"{path}: " in str(error.value) for path in bad)
 
@@ -100,6 +102,7 @@ def test_every_unreadable_image_is_named(root):
         (["train/a", "train/b", "test"], "test has no class folders"),
         (["train/a", "train/b", "val/a", "valid/a"], "both val and valid"),
         (["train/a", "train/b", "unsorted"], "could be a class or a split"),
+        (["seg_train/a", "seg_train/b", "seg_test/a"], "could be a class or a split"),
         (["test/a", "test/b"], "no train folder"),
     ],
 )
@@ -135,9 +138,19 @@ def test_an_image_in_both_training_and_test_is_reported(root):
     fill(root / "train", a=3, b=3)
     fill(root / "test", 1, a=2)
     shutil.copy(root / "train/b/4.png", root / "test/a/same.png")
-    (note,) = load(root).notes
+    note, _ = load(root).notes
     assert "1 of the test images" in note
     assert "test/a/same.png is train/b/4.png" in note
+
+
+def test_likely_mistakes_in_the_classes_are_reported(root):
+    fill(root, cat=9, Cat=9, dog=9)
+    shutil.copy(root / "cat/0.png", root / "dog/same.png")
+    (root / "bird").mkdir()
+    fill(root / "runs/a", figures=1)
+    (root / "runs/a/config.json").touch()
+    notes = " ".join(load(root).notes)
+    assert all(text in notes for text in ("not classes: bird/, runs/.", "'Cat' and 'cat'", "two classes", "same.png"))
 
 
 def test_the_first_so_many_hold_every_class_and_names_do_not_matter(root):

@@ -78,6 +78,20 @@ def test_what_is_transparent_is_white(tmp_path, ending, palette):
     assert error(tmp_path / f"a.{ending}", np.where(alpha, PIXELS, 255)) == 0
 
 
+@pytest.mark.parametrize(
+    ("levels", "options", "expected"),
+    [
+        (np.array([0, 100, 255], np.int32), {"format": "TIFF"}, [0, 100, 255]),
+        (np.array([0, 0.02, 0.1], np.float32), {"format": "TIFF"}, [0, 5, 26]),
+        (np.array([-0.1, 0.2, 1.02], np.float32), {"format": "TIFF"}, [0, 51, 255]),
+        (np.array([0, 257, 514], np.uint16), {"format": "PNG", "transparency": 257}, [0, 255, 2]),
+    ],
+)
+def test_unusual_greys(tmp_path, levels, options, expected):
+    Image.fromarray(levels[None]).save(tmp_path / "a", **options)
+    assert read_image(str(tmp_path / "a"), (1, 3, 1)).ravel().tolist() == expected
+
+
 def test_a_colour_profile_is_applied_and_a_broken_one_is_not(tmp_path):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
@@ -99,7 +113,7 @@ def test_the_centre_is_kept_and_a_file_agrees_with_its_array(tmp_path):
 def test_copies_share_a_digest_at_any_shape(tmp_path, size):
     picture, names = PICTURE.resize(size), ["a.jpg", "tagged.jpg", "other.jpg"]
     picture.save(tmp_path / "a.jpg")
-    picture.save(tmp_path / "tagged.jpg", exif=exif(1), comment="holiday")
+    picture.save(tmp_path / "tagged.jpg", "MPO", exif=exif(1), save_all=True, append_images=[PICTURE])
     ImageOps.mirror(picture).save(tmp_path / "other.jpg")
     small, large = (
         [read_and_identify(str(tmp_path / name), (side, side, 3))[1] for name in names] for side in (8, 600)

@@ -96,7 +96,7 @@ def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
     sizes = compiled(None)._compiled[1.0].memory_analysis()
     with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=4"):
         compiled(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes // 2)
-    with pytest.raises(UserError, match=r"Lower data\.image_size"):
+    with pytest.raises(UserError, match=r"lower data\.image_size"):
         compiled(1000)
 
 
@@ -217,3 +217,12 @@ def test_mixup_trains_on_both_labels():
     trainer.compile()
     last = trainer.advance(state._replace(tally=Tally.zero()), trainer.epoch(0), 6)
     assert 0.35 < float(last.tally.loss) / 96 < 0.65
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu"])
+@pytest.mark.parametrize("gradients", ["auto", "manual"])
+def test_an_activation_straight_after_a_convolution_is_compiled_right(activation, gradients):
+    """XLA's oneDNN pass would hand the backward this activation's output in place of its input."""
+    settings = (*UNNORMALISED, "model.conv_bias=True", f"model.activation={activation}", f"gradients={gradients}")
+    plain = dataclasses.replace(hardware.detect("float32"), compiler_options={})
+    assert_close(on_host(after(1, *settings).variables), on_host(after(1, *settings, device=plain).variables), 1e-5)

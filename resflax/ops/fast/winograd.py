@@ -6,10 +6,11 @@ outputs takes 36 in place of 144.
 """
 
 import functools
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from resflax.ops.arrays import Filters, Images
@@ -23,9 +24,25 @@ FEWEST_CHANNELS, FEWEST_TILES = 64, 32
 """With fewer, the transforms cost more than they save."""
 
 
-def evaluation(coefficients: int) -> np.ndarray:
+def evaluation(length: int) -> jax.Array:
     """The matrix that takes a polynomial's coefficients to its values at the six points."""
-    return np.vstack([np.vander(POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
+    return jnp.array([*([point**n for n in range(length)] for point in POINTS), [0.0] * (length - 1) + [1.0]])
+
+
+def interpolation() -> list[list[float]]:
+    """For each point, the coefficients of the polynomial that is one there and zero at the others (Lagrange's)."""
+
+    def with_roots(roots: Sequence[float]) -> list[float]:
+        coefficients = [1.0]
+        for root in roots:
+            coefficients = [a - root * b for a, b in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        return coefficients
+
+    others = {point: [other for other in POINTS if other != point] for point in POINTS}
+    finite = [
+        [c / math.prod(point - root for root in roots) for c in with_roots(roots)] for point, roots in others.items()
+    ]
+    return [*([*row, 0] for row in finite), with_roots(POINTS)]
 
 
 def conv(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same") -> Images:
@@ -48,7 +65,7 @@ def winograd(x: Images, w: Filters, rows: Slide, cols: Slide) -> Images:
     # Without the barrier, XLA would work out the first transform again for each use in the second.
     x = lax.optimization_barrier(jnp.stack(transformed(x, 1, down)))
     x = jnp.stack(transformed(x, 3, across), axis=1).reshape(TILE**2, -1, channels)
-    to_points, from_points = (np.kron(m, m).astype(x.dtype) for m in (evaluation(3), evaluation(OUT).T))
+    to_points, from_points = (jnp.kron(m, m).astype(x.dtype) for m in (evaluation(3), evaluation(OUT).T))
     products = x @ (to_points @ w.reshape(9, -1)).reshape(TILE**2, channels, -1)
     y = (from_points @ products.reshape(TILE**2, -1)).reshape(OUT, OUT, batch, down, across, -1)
     return y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, OUT * down, OUT * across, -1)[:, : rows.stops, : cols.stops]
@@ -57,6 +74,5 @@ def winograd(x: Images, w: Filters, rows: Slide, cols: Slide) -> Images:
 def transformed(x: jax.Array, axis: int, count: int) -> list[jax.Array]:
     """Six mixtures of each tile's six pixels along `axis`. Tiles overlap by two."""
     pixels = [lax.slice_in_dim(x, i, i + OUT * (count - 1) + 1, OUT, axis) for i in range(TILE)]
-    mixtures = np.linalg.inv(evaluation(TILE)).T.tolist()
-    terms = [[share * pixel for share, pixel in zip(row, pixels, strict=True) if abs(share) > 1e-9] for row in mixtures]
+    terms = [[share * pixel for share, pixel in zip(row, pixels, strict=True) if share] for row in interpolation()]
     return [functools.reduce(jnp.add, row) for row in terms]
