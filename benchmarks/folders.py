@@ -19,10 +19,10 @@ SIDE, CLASSES = 224, 10
 CAMERA, WEB, TINY = (4032, 3024), (500, 375), (48, 48)
 
 
-def photograph(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
-    """Detail at several scales, with enough grain that a camera-size JPEG takes about 3 MB, as a real one does."""
+def photograph(size: tuple[int, int], random: np.random.Generator, grain: float = 1) -> Image.Image:
+    """Detail at several scales, with enough grain that a camera-size JPEG takes over 2 MB, as a real one does."""
     total = np.full((size[1], size[0], 3), 128, np.float32)
-    for scale, strength, channels in [(200, 120, 3), (24, 50, 3), (4, 24, 1), (1, 9, 1)]:
+    for scale, strength, channels in [(200, 120, 3), (24, 50, 3), (4, 24 * grain, 1), (1, 9 * grain, 1)]:
         noise = random.integers(256, size=(size[1] // scale + 2, size[0] // scale + 2, channels), dtype=np.uint8)
         total += (np.atleast_3d(np.asarray(Image.fromarray(noise.squeeze()).resize(size))) - np.float32(128)) * (
             strength / 256
@@ -31,22 +31,22 @@ def photograph(size: tuple[int, int], random: np.random.Generator) -> Image.Imag
 
 
 @contextmanager
-def folder_of(images: int, size: tuple[int, int], distinct: int) -> Iterator[Path]:
+def folder_of(images: int, size: tuple[int, int], distinct: int, grain: float = 1) -> Iterator[Path]:
     """Beyond `distinct`, the files are hard links, to save disk. Every contender still decodes each one."""
     with tempfile.TemporaryDirectory() as top:
         paths, random = [Path(top, f"class{i % CLASSES}", f"{i}.jpg") for i in range(images)], np.random.default_rng(0)
         for index, path in enumerate(paths):
             path.parent.mkdir(exist_ok=True)
             if index < distinct:
-                photograph(size, random).save(path, quality=90)
+                photograph(size, random, grain).save(path, quality=90)
             else:
                 os.link(paths[index % distinct], path)
         yield Path(top)
 
 
-def decoding(keras: str | None, images: int) -> dict[str, Any]:
+def decoding(keras: str | None, images: int, grain: float) -> dict[str, Any]:
     """Seconds for the first pass over camera-size JPEGs, and for resflax's second. Imports are left out."""
-    with folder_of(images, CAMERA, 20) as photos, tempfile.TemporaryDirectory() as cache:
+    with folder_of(images, CAMERA, 20, grain) as photos, tempfile.TemporaryDirectory() as cache:
 
         def seconds(peer: str, python: str | None = None) -> float:
             arguments = "-m", "benchmarks.peers.decoding", peer, str(photos), str(SIDE)

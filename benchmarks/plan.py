@@ -101,7 +101,8 @@ def pieces(
         yield "numpy", lambda: commands.python(cache, "-m", "benchmarks.peers.numpy_tutorial")["seconds"]
     photos = 100 if rehearse else 10_000
     yield "folders/predict", partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache)
-    yield "folders/decode", partial(folders.decoding, pythons.get("keras"), photos)
+    for name, grain in (("grainy", 1), ("smooth", 0)):
+        yield f"decode/{name}", partial(folders.decoding, pythons.get("keras"), photos, grain)
     yield "folders/stream", partial(folders.streaming, 10 * photos)
     yield "answers", partial(commands.quick_answers, cache)
     yield "compile", commands.compile_times

@@ -122,9 +122,10 @@ def folder_tables(results: Results) -> Iterator[str]:
     def timed(seconds: Results, name: str) -> str:
         return f"{seconds[name]:,.1f}" + f" ({seconds[name] / seconds[OURS]:.2f}x)" * (not name.startswith(OURS))
 
-    if decoded := results.get("folders/decode"):
+    for kind, decoded in group(results, "decode").items():
         files, seconds = f"{decoded['images']:,} JPEGs of {decoded['file_bytes'] / 1e6:.1f} MB", decoded["seconds"]
-        yield table("**Decoding, seconds**", ["", *seconds], [[files, *(timed(seconds, name) for name in seconds)]])
+        row = [files, *(timed(seconds, name) for name in seconds)]
+        yield table(f"**Decoding {kind} photographs, seconds**", ["", *seconds], [row])
     if predicted := results.get("folders/predict"):
         rows = [
             [f"{int(count):,}", *(timed(seconds, name) for name in seconds)] for count, seconds in predicted.items()
