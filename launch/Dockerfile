@@ -13,9 +13,9 @@ WORKDIR /source
 COPY . .
 RUN pip install --no-cache-dir --constraint requirements.lock ".[cuda,all]"
 
-# Run folders, data and compiled programs all go in the one volume.
+# Run folders, data, trained weights and compiled programs all go in the one volume.
 WORKDIR /work
-ENV RESFLAX_CACHE=/work/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV RESFLAX_CACHE=/work/cache HF_HOME=/work/cache/huggingface NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # No shell stands between `docker stop` and Python. Process 1 ignores a signal that it has no handler for, as during
 # start-up, so tini takes that place.

@@ -71,6 +71,8 @@ def describe(scores: dict[str, Any], uneven: bool) -> str:
     if unseen := scores.get("unseen"):
         others = f" On the other {unseen['examples']:,} its accuracy is {unseen['accuracy'] or 0:.2%}."
         count = scores["examples"] - unseen["examples"]
-        lines += [f"The run saw {count:,} of them in training, which flatters it.{others * bool(unseen['examples'])}"]
+        lines += [
+            f"The run saw {count:,} of them in training, which flatters the score.{others * bool(unseen['examples'])}"
+        ]
     lines += [balance_of(scores, "")] * uneven
     return "\n".join([*lines, "", as_text([heading, *map(row, scores["classes"])], words=(0, -1))])

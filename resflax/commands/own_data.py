@@ -19,9 +19,8 @@ def own_data(record: Record) -> Dataset:
         config.data.source = place
     elif place and not Path(config.data.source).expanduser().exists():
         raise UserError(f"The run's data is no longer at {place}.")
-    data = load_dataset(
-        config.data, wanted=Wanted(trained_on=tuple(record["image_shape"])) if config.init_from else None
-    )
+    wanted = Wanted(trained_on=tuple(record["image_shape"])) if config.init_from else None
+    data = load_dataset(config.data, wanted=wanted)
     if (data.fingerprint, [*data.class_names]) != (record["data_fingerprint"], record["class_names"]):
         raise UserError(f"{config.data.source} is no longer the data that the run was trained on.")
     return data

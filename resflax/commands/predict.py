@@ -31,7 +31,7 @@ def main(workdir: str, paths: list[str], top_k: int, as_lines: bool, trust_code:
     for prediction in classifier.predictions(files, top_k, on_error=fail):
         print(json_line(prediction) if as_lines else csv_rows(prediction))
     if failures:
-        raise UserError(f"{len(failures):,} could not be read, as listed above. Any others are classified.")
+        raise UserError(f"Could not read {len(failures):,} of the paths, as listed above. Any others were classified.")
 
 
 def csv_rows(prediction: Prediction) -> str:

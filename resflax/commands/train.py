@@ -4,19 +4,17 @@ import contextlib
 from threading import Event
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from resflax import cluster, hardware
+from resflax import cluster
 from resflax.analysis.classes import balance, is_uneven
 from resflax.analysis.run_report import write_run_report
 from resflax.analysis.wording import accuracy_of, balance_of
+from resflax.commands.announcement import announce
 from resflax.commands.continuation import Parent
 from resflax.commands.workbench import Workbench
-from resflax.config import checked, flatten, unread
-from resflax.data.dataset import list_some
-from resflax.data.stored import Stored
+from resflax.config import checked, flatten
 from resflax.errors import DivergedError, UserError
 from resflax.runs import identity
 from resflax.runs.arrays import by_name, weights_sha256
@@ -166,28 +164,3 @@ def require_same_everywhere(record: Record) -> None:
     if cluster.highest(len(changes))[0]:
         detail = f" Beside the first, in this one {'; '.join(changes)}." if changes else ""
         raise UserError(f"The processes were given different runs.{detail} Give each the same config and data.")
-
-
-def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
-    data, device = trainer.data, trainer.hardware
-    sizes = ", ".join(f"{len(split.labels):,} {name}" for name, split in data.splits().items())
-    devices = f"{trainer.devices.count} x " * (trainer.devices.count > 1) + device.name
-    processes = f" ({jax.process_count()} processes)" * (jax.process_count() > 1)
-    say(
-        f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}: {trainer.parameters:,} parameters;"
-        f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
-    )
-    if isinstance(data.train.images, Stored):
-        say(f"The classes are {list_some([*data.class_names], most=12)}.")
-    if config.init_from and not config.continue_from:
-        frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""
-        say(f"Starting from {config.init_from}, with a new head{frozen}.")
-    if trainer.recipe.streams:
-        say("The images stream to the device, a few batches at a time.")
-    if config.test.preview and config.test.preview < len(data.test.labels) and not data.validation:
-        say(f"Epochs before the last are scored on {config.test.preview:,} of the test images.")
-    if warning := hardware.unused_gpu_warning():
-        say(warning)
-    if ignored := unread(config):
-        say(f"These settings have no effect on this run: {', '.join(ignored)}.")
-    say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder.path}")

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import io
 import re
 import threading
 import zlib
@@ -12,30 +11,20 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import Image
 
 from resflax.data.dataset import Shape
+from resflax.data.resizing import SMALLEST_DRAFT, draft_side, fit
+from resflax.data.viewing import flattened, orientation
 from resflax.errors import UserError, first_line
 
 MAX_PIXELS = 500_000_000
 """Phones reach 200 million, and cameras that shift their sensor 400."""
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 """Whatever its name says, a file goes to no other decoder. Pillow would hand some formats to outside programs."""
-MODES = {1: "L", 3: "RGB"}
-SMALLEST_DRAFT = 336
 JPEG_MARKER, JPEG_END = re.compile(rb"\xff[^\x00\xff]"), re.compile(rb"\xff\xd9")
 HUGE, ONE_HUGE = 50_000_000, threading.Lock()
 """Decoding can take ten bytes a pixel, so images with more pixels than this take turns."""
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-"""By EXIF orientation. `ImageOps.exif_transpose` also rewrites the other tags, and fails on some cameras' own."""
 
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)  # Its own limit refuses a phone's largest photos.
@@ -43,11 +32,6 @@ if Image.MAX_IMAGE_PIXELS:
 
 class UnreadableError(UserError):
     """The message is the file's path and what is wrong with it."""
-
-
-def require_file_channels(shape: Shape) -> None:
-    if shape[-1] not in MODES:
-        raise UserError(f"The model takes {shape[-1]} channels, and image files give 1 or 3. Give it arrays.")
 
 
 def read_image(path: str, shape: Shape) -> np.ndarray:
@@ -133,92 +117,7 @@ def heif() -> str:
     return "HEIF"
 
 
-def draft_side(shape: Shape) -> int:
-    """A JPEG is decoded at a half, a quarter or an eighth of its size, as long as both sides stay above this."""
-    return max(SMALLEST_DRAFT, 3 * max(shape[:2]) // 2)
-
-
-def preprocessing(shape: Shape) -> dict[str, str]:
-    """For an exported file's metadata: what a program must do to an image before the network sees it."""
-    return {
-        "resize": (
-            "Turn the image upright by its EXIF tag, in sRGB and on white where it is transparent. Scale it with"
-            f" antialiased bicubic filtering until it just covers a height of {shape[0]} and a width of {shape[1]}, and"
-            " keep the centre, as Pillow's ImageOps.fit does. Pass NHWC bytes: the network normalises them."
-        ),
-        "mode": MODES.get(shape[-1], ""),
-        "jpeg_draft": str(draft_side(shape)),
-    }
-
-
-def orientation(image: Image.Image) -> int:
-    with contextlib.suppress(Exception):  # A viewer ignores EXIF that it cannot parse.
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return 1
-
-
 def as_viewed(image: Image.Image, shape: Shape) -> Image.Image:
-    """The first frame in 8-bit sRGB, upright, and on white where it is transparent."""
     image.draft(None, (draft_side(shape),) * 2)
     image.load()
     return flattened(image)
-
-
-def flattened(image: Image.Image) -> Image.Image:
-    turn, profile = UPRIGHT.get(orientation(image)), image.info.get("icc_profile")
-    if image.mode[0] in "IF":
-        image = to_eight_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode not in ("RGB", "CMYK"):
-        image = image.convert("RGB")
-    if profile and (transform := to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
-
-
-def to_eight_bits(image: Image.Image) -> Image.Image:
-    """For a deep grey image, which `convert` would clip. Only 16-bit files say what white is, so others go by range."""
-    levels = np.array(image, np.float32)
-    top = float(np.nanmax(levels))
-    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
-        white = 65535.0
-    else:
-        white = 1 if image.mode == "F" and top < 2 else 255 if top < 2**8 + 2**4 else 65535 if top < 2**16 else top
-    levels[levels == image.info.get("transparency", np.nan)] = white
-    return Image.fromarray(np.rint(np.nan_to_num(levels * (255 / white)).clip(0, 255)).astype(np.uint8))
-
-
-@functools.lru_cache(16)
-def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None if the colours are sRGB already, or if the profile is unusable, which a viewer takes to mean the same."""
-    with contextlib.suppress(OSError, ImageCms.PyCMSError):
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if not ImageCms.getProfileDescription(source).startswith("sRGB"):
-            # Without its cache of the last pixel, threads can share a transform.
-            return ImageCms.buildTransform(
-                source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
-            )
-    return None
-
-
-def fit(image: Image.Image, shape: Shape) -> np.ndarray:
-    """Scale the image until it just covers `shape`, and keep the centre."""
-    height, width, channels = shape
-    image = image if image.mode == MODES[channels] else image.convert(MODES[channels])
-    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
-
-
-def fit_array(image: np.ndarray, shape: Shape) -> np.ndarray:
-    """`fit` for an HWC array of bytes."""
-    channels = image.shape[-1]
-    if image.shape == shape:
-        return image
-    if channels == shape[-1] and channels not in MODES:
-        return np.concatenate([fit_array(plane, (*shape[:2], 1)) for plane in np.split(image, channels, -1)], -1)
-    if channels not in (*MODES, 4) or shape[-1] not in MODES:
-        raise UserError(f"The images have {channels} channels, and the model takes {shape[-1]}.")
-    picture = Image.fromarray(image[..., 0] if channels == 1 else image)
-    return fit(flattened(picture) if channels == 4 else picture, shape)

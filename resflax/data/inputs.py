@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from resflax.data.dataset import Shape
-from resflax.data.images import fit, fit_array, flattened, read_image, require_file_channels
+from resflax.data.images import read_image
 from resflax.data.listing import find_images
 from resflax.data.pixels import MAX_COLOURS, as_images
+from resflax.data.resizing import fit, fit_array, require_file_channels
+from resflax.data.viewing import flattened
 from resflax.errors import UserError, first_line
 
 Input = str | Image.Image | np.ndarray

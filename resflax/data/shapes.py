@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from resflax.data.dataset import Shape
-from resflax.data.images import fit_array
+from resflax.data.resizing import fit_array
 from resflax.errors import UserError
 from resflax.threads import CORES, ahead
 

@@ -23,7 +23,8 @@ from tqdm import tqdm
 
 from resflax.cache import cache_dir
 from resflax.data.dataset import Shape
-from resflax.data.images import UnreadableError, read_and_identify, require_file_channels
+from resflax.data.images import UnreadableError, read_and_identify
+from resflax.data.resizing import require_file_channels
 from resflax.data.stored import Stored
 from resflax.errors import UserError
 from resflax.threads import CORES, ahead

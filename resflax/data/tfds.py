@@ -14,8 +14,8 @@ from resflax.cache import cache_dir
 from resflax.data.arrays import KEYS
 from resflax.data.dataset import Split, hold_out
 from resflax.data.download import downloading
-from resflax.data.images import fit_array
 from resflax.data.pixels import as_bytes
+from resflax.data.resizing import fit_array
 from resflax.data.shapes import DEFAULT_SIZE
 from resflax.errors import UserError, first_line
 

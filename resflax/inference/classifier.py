@@ -41,9 +41,8 @@ class Classifier:
         self, model: ConfigDict, weights: Weights, views: list[View], hardware: Hardware, batch_size: int
     ) -> None:
         """`network` is built from the textbook ops, to differentiate or export. Scoring uses the hardware's fastest."""
-        network, tuned = (
-            build_network(model, len(weights.class_names), ops, np.float32) for ops in (Ops(), hardware.exact_ops)
-        )
+        classes = len(weights.class_names)
+        network, tuned = (build_network(model, classes, ops, np.float32) for ops in (Ops(), hardware.exact_ops))
         self.network, self.weights, self.views = network, weights, views
         self.class_names, self.image_shape = weights.class_names, weights.image_shape
         blank = jax.ShapeDtypeStruct((2, *self.image_shape), np.uint8)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from resflax import __version__
-from resflax.data.images import preprocessing
+from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
 from resflax.inference.classifier import Classifier
 from resflax.inference.scoring import eval_step, show

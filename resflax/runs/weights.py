@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from resflax.data.dataset import Shape
-from resflax.data.images import preprocessing
+from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
 from resflax.runs.arrays import weights_sha256
 from resflax.runs.folder import Record, RunFolder

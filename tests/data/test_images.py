@@ -9,7 +9,8 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from resflax.data.images import UnreadableError, fit_array, read_and_identify, read_image
+from resflax.data.images import UnreadableError, read_and_identify, read_image
+from resflax.data.resizing import fit_array
 
 SHAPE = (32, 48, 3)
 COLOURS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [250, 250, 90]]], np.uint8)

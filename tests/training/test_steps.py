@@ -127,7 +127,14 @@ def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_st
 
 @pytest.mark.parametrize(
     "config",
-    [("resnet30",), ("resnet20", "gradients=manual"), ("mnist_cnn",), ("mnist_convnet",), ("cifar10_fast",)],
+    [
+        ("resnet30",),
+        ("resnet20", "gradients=manual"),
+        ("mnist_cnn",),
+        ("mnist_convnet",),
+        ("cifar10_fast",),
+        ("resnet18", "data.stream=True", "model.block=bottleneck", "model.depth=14"),
+    ],
     ids=str,
 )
 def test_the_gpu_step_lowers_for_cuda_as_one_loop_in_bfloat16(config):

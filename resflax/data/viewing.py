@@ -1,0 +1,66 @@
+"""Makes an image look as it does in a viewer."""
+
+import contextlib
+import functools
+import io
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms
+
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. `ImageOps.exif_transpose` also rewrites the other tags, and fails on some cameras' own."""
+
+
+def orientation(image: Image.Image) -> int:
+    with contextlib.suppress(Exception):  # A viewer ignores EXIF that it cannot parse.
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def flattened(image: Image.Image) -> Image.Image:
+    """In 8-bit sRGB, upright, and on white where it is transparent. `image` must have been loaded."""
+    turn, profile = UPRIGHT.get(orientation(image)), image.info.get("icc_profile")
+    if image.mode[0] in "IF":
+        image = to_eight_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if profile and (transform := to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def to_eight_bits(image: Image.Image) -> Image.Image:
+    """For a deep grey image, which `convert` would clip. Only 16-bit files say what white is, so others go by range."""
+    levels = np.array(image, np.float32)
+    top = float(np.nanmax(levels))
+    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
+        white = 65535.0
+    else:
+        white = 1 if image.mode == "F" and top < 2 else 255 if top < 2**8 + 2**4 else 65535 if top < 2**16 else top
+    levels[levels == image.info.get("transparency", np.nan)] = white
+    return Image.fromarray(np.rint(np.nan_to_num(levels * (255 / white)).clip(0, 255)).astype(np.uint8))
+
+
+@functools.lru_cache(16)
+def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if the colours are sRGB already, or if the profile is unusable, which a viewer takes to mean the same."""
+    with contextlib.suppress(OSError, ImageCms.PyCMSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if not ImageCms.getProfileDescription(source).startswith("sRGB"):
+            # Without its cache of the last pixel, threads can share a transform.
+            return ImageCms.buildTransform(
+                source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+            )
+    return None
