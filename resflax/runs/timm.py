@@ -18,11 +18,14 @@ ONLY_PLAIN = "Only plain ResNets in timm's or torchvision's layout can be read, 
 
 def download(name: str) -> Path:
     """The path of a hub model's weights, with its `config.json` beside them. Once fetched, it needs no network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     def fetch(file: str) -> Path:
-        cached = try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+        if isinstance(cached := try_to_load_from_cache(name, file), str):
+            return Path(cached)
+        # With no network this fails at once, where the download would keep trying for half a minute.
+        get_hf_file_metadata(hf_hub_url(name, file), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return Path(hf_hub_download(name, file))
 
     try:
         description(fetch("config.json"), name)  # Refuse another architecture before downloading it.
