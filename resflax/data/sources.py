@@ -44,7 +44,7 @@ def load_for_scoring(source: str, shape: Shape) -> tuple[Split, tuple[str, ...],
     if path := local(source):
         return load_folder_for_scoring(path, shape) if path.is_dir() else (*read_npz_for_scoring(path), [])
     data = load_source(source, None, Wanted(trained_on=shape))
-    return data.test, data.class_names, []
+    return data.test, data.class_names, [*data.notes]
 
 
 def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[Shape, int]:
