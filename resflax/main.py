@@ -69,8 +69,15 @@ def run_export(flags: argparse.Namespace) -> None:
     export.main(flags.workdir, flags.output, flags.trust_code)
 
 
-COMMANDS = {"train": run_train, "gradcheck": run_gradcheck, "study": run_study, "report": run_report}
-COMMANDS |= {"evaluate": run_evaluate, "predict": run_predict, "export": run_export}
+COMMANDS = {
+    "train": run_train,
+    "gradcheck": run_gradcheck,
+    "study": run_study,
+    "report": run_report,
+    "evaluate": run_evaluate,
+    "predict": run_predict,
+    "export": run_export,
+}
 
 
 def run(argv: list[str]) -> int:

@@ -49,7 +49,7 @@ def load_for_scoring(source: str, shape: Shape) -> tuple[Split, tuple[str, ...],
 
 def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[Shape, int]:
     """The image shape and the class count, with no download where they are known."""
-    if data.source in STANDARD and not local(data.source):
+    if data.source in STANDARD:
         known = STANDARD[data.source]
         return (wanted or Wanted())._replace(side=data.image_size).shape(known.shape), known.classes
     dataset = load_dataset(data, wanted=wanted)

@@ -67,11 +67,15 @@ def stamp(path: str) -> str:
     return ""
 
 
+def new_name() -> str:
+    return f"{secrets.token_hex(4)}.pixels"
+
+
 @dataclasses.dataclass
 class Store:
     folder: Path
     row_bytes: int
-    name: str = dataclasses.field(default_factory=lambda: f"{secrets.token_hex(4)}.pixels")
+    name: str = dataclasses.field(default_factory=new_name)
     rows: int = 0
     entries: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     """Each file's row, digest and stamp."""
@@ -93,7 +97,7 @@ class Store:
         """Forget removed and changed files and, once they fill most of the rows, move the rest to a new file."""
         self.entries = {path: entry for path, entry in self.entries.items() if entry[2] == stamps.get(path)}
         if self.rows > 2 * len(self.entries):
-            old, self.name, self.rows = self.pixels, Store(self.folder, self.row_bytes).name, len(self.entries)
+            old, self.name, self.rows = self.pixels, new_name(), len(self.entries)
             with old.open("rb") as source, self.pixels.open("wb") as target:
                 for row, entry in enumerate(self.entries.values()):
                     source.seek(entry[0] * self.row_bytes)

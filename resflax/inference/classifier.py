@@ -61,7 +61,7 @@ class Classifier:
         return probabilities(self.logits(images))
 
     def logits(self, images: Any) -> np.ndarray:
-        batches = [logits.mean for _, logits in self.batches(images)]
+        batches = [logits for _, logits in self.batches(images)]
         return np.concatenate([np.empty((0, len(self.class_names)), np.float32), *batches])
 
     def predictions(
@@ -70,14 +70,14 @@ class Classifier:
         """Like `predict`, but one at a time. With `on_error`, an unreadable file goes to it and the rest go on."""
         top_k = accepted("top_k", top_k, COUNT)
         for paths, logits in self.batches(images, on_error):
-            ranking = np.argsort(-logits.mean, axis=1, kind="stable")[:, :top_k]
-            for path, chances, best in zip(paths, probabilities(logits.mean), ranking, strict=True):
+            ranking = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
+            for path, chances, best in zip(paths, probabilities(logits), ranking, strict=True):
                 top = [(self.class_names[c], float(chances[c])) for c in best]
                 yield Prediction(path, *top[0], top)
 
     def batches(
         self, images: Any, on_error: Callable[[UnreadableError], None] | None = None
-    ) -> Iterator[tuple[list[str | None], Logits]]:
+    ) -> Iterator[tuple[list[str | None], np.ndarray]]:
         """Paths and logits, a batch at a time. The next batches are decoded meanwhile."""
         inputs = list_inputs(images, self.image_shape)
         size = self._scorer.size_for(len(inputs))
@@ -102,7 +102,7 @@ class Classifier:
             good = readable(results)
             while batch := list(itertools.islice(good, size)):
                 paths, pixels = zip(*batch, strict=True)
-                yield list(paths), self.score(np.stack(pixels), size)
+                yield list(paths), self.score(np.stack(pixels), size).mean
 
     def score(self, pixels: Any, size: int | None = None, variables: Variables | None = None) -> Logits:
         """For NHWC bytes that have `image_shape` already."""

@@ -48,10 +48,8 @@ def views_of(mirror: bool, shift: int) -> list[View]:
 def show(images: Images, view: View) -> Images:
     if view.shift:
         (_, height, width, _), margin = images.shape, abs(view.shift)
-        padded, corner = (
-            jnp.pad(images, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "reflect"),
-            margin + view.shift,
-        )
+        padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "reflect")
+        corner = margin + view.shift
         images = padded[:, corner : corner + height, corner : corner + width]
     return jnp.flip(images, axis=2) if view.mirrored else images
 
