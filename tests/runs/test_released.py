@@ -1,0 +1,71 @@
+"""Folders that release 0.3.0 wrote, finished and unfinished, still open and resume.
+
+The archive holds a small project: `photos/` and `data.npz` (both `helpers.DATA`), the user's module `mine.py`, six runs
+in their default folders, and a study. `expected.json` has each run's overrides of `helpers.tiny`, and the result that
+0.3.0 reached when it was not interrupted. The reports were left out, to keep the archive small.
+"""
+
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import resflax
+from resflax.main import main
+from tests.helpers import DATA, TINY, contents, tiny
+
+FINISHED, UNFINISHED = ["photos", "own_block"], ["averaged", "own_code", "longer", "tuned"]
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("release-0.3.0.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield json.loads(Path("expected.json").read_text())
+    sys.modules.pop("mine", None)
+
+
+def assert_same_history(found, expected):
+    assert len(found) == len(expected)
+    for row, old in zip(found, expected, strict=True):
+        old = {key: value for key, value in old.items() if key != "train_seconds"}
+        assert {key: row[key] for key in old} == pytest.approx(old, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_run_is_found_and_used_and_not_changed(released, name, capsys):
+    run, before = released[name], contents(Path("runs"))
+    assert resflax.train(tiny(*run["overrides"])) == (run["summary"], run["history"])
+    assert main(["evaluate", f"--workdir={run['folder']}", "--json", "--trust-code"]) == 0
+    assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(run["summary"]["test_loss"], abs=1e-5)
+    assert resflax.load(run["folder"], trust_code=True).logits(DATA["x_test"]).shape == (37, 3)
+    assert contents(Path("runs")) == before
+    assert main(["report", f"--workdir={run['folder']}"]) == 0
+    assert "Confusion matrix" in Path(run["folder"], "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_run_is_found_and_ends_as_it_would_have(released, name, capsys):
+    run = released[name]
+    summary, history = resflax.train(tiny(*run["overrides"]))
+    assert "Resuming from step" in capsys.readouterr().err
+    assert json.loads(Path(run["folder"], "summary.json").read_text()) == summary
+    assert_same_history(history, run["history"])
+
+
+def test_a_run_whose_code_has_been_edited_since_is_refused(released):
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("2 *", "30 *"))
+    with pytest.raises(resflax.UserError, match=r"code"):
+        resflax.train(tiny(*released["own_code"]["overrides"]), released["own_code"]["folder"])
+
+
+def test_a_study_trains_nothing_again(released):
+    before, saved = contents(Path("study/runs")), json.loads(Path("study/results.json").read_text())
+    flags = [f"--config.{setting}" for setting in (*TINY, "data.source=data.npz")]
+    assert main(["study", "--config=study.py", "--workdir=study", *flags]) == 0
+    assert contents(Path("study/runs")) == before
+    assert json.loads(Path("study/results.json").read_text()) == saved
