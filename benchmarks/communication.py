@@ -12,7 +12,7 @@ import jax
 
 import resflax
 from benchmarks.cases import RESNET20
-from resflax.commands.workbench import Workbench
+from resflax.training.task import Workbench
 
 KINDS = "all-reduce|all-gather|all-to-all|collective-permute|collective-broadcast|reduce-scatter"
 

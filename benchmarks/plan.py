@@ -11,7 +11,7 @@ from benchmarks.race import Contender, race, whole_process
 
 OURS = "resflax"
 GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
-GPU_TESTS = ["tests/ops/fast", "tests/training", "tests/commands/test_train.py"]
+GPU_TESTS = ["tests/ops/fast", "tests/training", "tests/test_train.py", "tests/test_experiment.py"]
 
 
 def compiler(**options: Any) -> dict[str, Any]:

@@ -19,9 +19,9 @@ import resflax
 from benchmarks.cases import CASES
 from benchmarks.peers.ours import build
 from resflax import hardware
+from resflax.runs.active import Loop
+from resflax.runs.display import Display
 from resflax.runs.metrics import MetricsWriter
-from resflax.training.display import Display
-from resflax.training.loop import Loop
 
 
 def machine() -> dict[str, Any]:

@@ -12,10 +12,10 @@ import sys
 import time
 
 import resflax
-from resflax.commands.workbench import Workbench
-from resflax.config import overridden
-from resflax.inference.scoring import Score
-from resflax.training.trainer import Trainer
+from resflax.config.loading import overridden
+from resflax.training.compiled import Trainer
+from resflax.training.evaluation import Score
+from resflax.training.task import Workbench
 
 
 def timed_run(trainer: Trainer) -> dict[str, float]:

@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from resflax.commands.load import load
-    from resflax.commands.train import train
-    from resflax.config import default_config, get_config
+    from resflax.config.loading import default_config, get_config
+    from resflax.config.studies import Study
     from resflax.errors import DivergedError, GradientMismatchError, UserError
-    from resflax.gradients.check import check_gradient
-    from resflax.study import Study
+    from resflax.experiment import train
+    from resflax.inference.load import load
+    from resflax.ops.checks.check import check_gradient
 
 __version__ = "0.3.0"
 __all__ = [
@@ -28,13 +28,13 @@ __all__ = [
 _MODULES = {
     "DivergedError": "errors",
     "GradientMismatchError": "errors",
-    "Study": "study",
+    "Study": "config.studies",
     "UserError": "errors",
-    "check_gradient": "gradients.check",
-    "default_config": "config",
-    "get_config": "config",
-    "load": "commands.load",
-    "train": "commands.train",
+    "check_gradient": "ops.checks.check",
+    "default_config": "config.loading",
+    "get_config": "config.loading",
+    "load": "inference.load",
+    "train": "experiment",
 }
 
 

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import psutil
 from jax.typing import DTypeLike
 
-from resflax.cache import cache_dir
 from resflax.ops.activations import relu
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.fast import activations as fast_activations
@@ -25,6 +24,7 @@ from resflax.ops.fast import pool as fast_pool
 from resflax.ops.fast import winograd
 from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
+from resflax.runtime.cache import cache_dir
 
 ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
 MISFUSED = re.compile(r'"ops":\[[^\]]*"(GELU|SWISH|ELU|MISH)')

@@ -9,10 +9,10 @@ import traceback
 import warnings
 from pathlib import Path
 
-from resflax.config import allow_imports_from, get_config, overridden
+from resflax.cli.flags import parse_flags
+from resflax.config.loading import allow_imports_from, get_config, overridden
+from resflax.config.studies import plan_study
 from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, StoppedError, UserError
-from resflax.flags import parse_flags
-from resflax.study import plan_study
 
 EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatchError: 1, LostProcessError: 1}
 
@@ -21,17 +21,18 @@ EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatc
 
 def run_train(flags: argparse.Namespace) -> None:
     config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
-    from resflax import cluster, hardware
-    from resflax.commands import train
+    from resflax import experiment as train
+    from resflax import hardware
+    from resflax.runtime import hosts
 
     hardware.prepare_process()
-    cluster.join(flags.coordinator, flags.processes, flags.process_id)
+    hosts.join(flags.coordinator, flags.processes, flags.process_id)
     train.main(config, flags.workdir)
 
 
 def run_gradcheck(flags: argparse.Namespace) -> None:
     config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
-    from resflax.commands import gradcheck
+    from resflax.cli import gradcheck
 
     gradcheck.main(config)
 
@@ -39,32 +40,32 @@ def run_gradcheck(flags: argparse.Namespace) -> None:
 def run_study(flags: argparse.Namespace) -> None:
     name = flags.config or "quick"
     plan = plan_study(name, flags.overrides)
-    from resflax.commands import study
+    from resflax import study
 
     overrides = [f"--config.{key}={text}" for key, text in flags.overrides.items()]
     study.main(plan, flags.workdir, flags.shard, shlex.join(["resflax", "study", f"--config={name}", *overrides]))
 
 
 def run_report(flags: argparse.Namespace) -> None:
-    from resflax.commands import report
+    from resflax.cli import report
 
     report.main(flags.workdir, flags.trust_code)
 
 
 def run_evaluate(flags: argparse.Namespace) -> None:
-    from resflax.commands import evaluate
+    from resflax.cli import evaluate
 
     evaluate.main(flags.workdir, flags.data, flags.json, flags.trust_code)
 
 
 def run_predict(flags: argparse.Namespace) -> None:
-    from resflax.commands import predict
+    from resflax.cli import predict
 
     predict.main(flags.workdir, flags.paths, flags.top_k, flags.jsonl, flags.trust_code)
 
 
 def run_export(flags: argparse.Namespace) -> None:
-    from resflax.commands import export
+    from resflax.cli import export
 
     export.main(flags.workdir, flags.output, flags.trust_code)
 
@@ -106,8 +107,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     warnings.filterwarnings("ignore", module="PIL")  # They name no file, and an image that matters is named.
     status = run(sys.argv[1:] if argv is None else argv)
-    if cluster := sys.modules.get("resflax.cluster"):
-        cluster.leave(status)
+    if hosts := sys.modules.get("resflax.runtime.hosts"):
+        hosts.leave(status)
     return status
 
 

@@ -1,122 +1,101 @@
-"""What a study config describes: variants of one config, and seeds. Like the configs, it imports no JAX."""
+"""`resflax study`: trains every variant with every seed, and compares them."""
 
-import dataclasses
-import itertools
-import math
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+import contextlib
+import re
+from threading import Event
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from resflax import settings
-from resflax.config import SHIPPED, accepted, flatten, get_config, nest, overridden, parse, run_config_file
-from resflax.errors import UserError
+from resflax.analysis.results import Manifest
+from resflax.analysis.study_report import write_study_report
+from resflax.config.loading import flatten, nest
+from resflax.config.studies import Plan
+from resflax.errors import DivergedError, StoppedError, UserError
+from resflax.experiment import Run
+from resflax.runs import identity
+from resflax.runs.display import say
+from resflax.runs.folder import FORMAT_VERSION, RunFolder, Workdir, read_manifest
+from resflax.runs.location import Location
+from resflax.runtime.signals import stop_on_signal
+from resflax.training.task import Workbench
 
-MAX_RUNS = 10_000
-SEEDS = settings.Kind(
-    f"a count from 1 to {MAX_RUNS:,}, or a tuple of different seeds",
-    lambda value: (
-        0 < len(value) <= MAX_RUNS and all(map(settings.whole(0).accepts, value)) and len(set(value)) == len(value)
-        if isinstance(value, Sequence)
-        else settings.whole(1, MAX_RUNS).accepts(value)
-    ),
-    lambda value: tuple(map(int, value if isinstance(value, Sequence) else range(value))),
-)
-
-
-@dataclasses.dataclass
-class Study:
-    """Give `variants`, each a name and its changes to `base`, or a `grid` of values to combine.
-
-    The first variant is the baseline. `seeds` is a count, or the seeds themselves.
-    """
-
-    base: str | ConfigDict
-    variants: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
-    seeds: int | Sequence[int] = 3
-
-    def changes(self) -> dict[str, dict[str, Any]]:
-        """Each variant's settings, by its name."""
-        if bool(self.variants) == bool(self.grid):
-            raise UserError("A study needs either `variants` or a `grid`, and not both.")
-        if self.variants:
-            if not isinstance(self.variants, Mapping) or not all(
-                isinstance(v, Mapping) for v in self.variants.values()
-            ):
-                raise UserError(
-                    "`variants` must be a dict such as {'plain': {'model.shortcuts': False}, 'residual': {}}."
-                )
-            return {str(name): dict(change) for name, change in self.variants.items()}
-        if not isinstance(self.grid, Mapping):
-            raise UserError("`grid` must be one dict, such as {'optimizer.learning_rate': [0.03, 0.1, 0.3]}.")
-        for key, values in self.grid.items():
-            if key in ("data.source", "data.train_size", "data.validation_size"):
-                raise UserError(f"A grid over {key} would rank on different images. Compare these as `variants`.")
-            if not isinstance(values, list | tuple | range) or not values:
-                raise UserError(f"The grid's {key} is {values!r}, but must be a list of the values to try.")
-        require_few(math.prod(map(len, self.grid.values())))
-        points = itertools.product(*self.grid.values())
-        endings = [key.rpartition(".")[2] for key in self.grid]
-        labels = endings if len(set(endings)) == len(endings) else list(self.grid)
-        return {
-            ", ".join(map("{}={}".format, labels, point)): dict(zip(self.grid, point, strict=True)) for point in points
-        }
+MAX_VALIDATION = 5000
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """A study, checked, with the command line's overrides applied."""
+class Entry(NamedTuple):
+    variant: str
+    run: Run
 
-    name: str
-    configs: dict[str, ConfigDict]
-    changes: dict[str, dict[str, Any]]
-    seeds: tuple[int, ...]
-    is_grid: bool
-    overrides: dict[str, Any]
-    """Those that change every run."""
+    @property
+    def folder(self) -> str:
+        """The hash covers the seed and all that affects the result, so an edited variant never finds a stale run."""
+        name = re.sub(r"[^\w=+-]+", "_", self.variant.replace(".", "_"))[:60]
+        return f"runs/{name}-seed{self.run.config.seed}-{identity.short_hash(self.run.record)}"
 
 
-def shipped_studies() -> list[str]:
-    return sorted(path.stem for path in (SHIPPED / "studies").glob("*.py"))
-
-
-def plan_study(name: str | os.PathLike[str], overrides: Mapping[str, str]) -> Plan:
-    """Load a study by path or shipped name. `seeds` and `variants` override the study, and other keys its base."""
-    path, study = run_config_file(name, "studies/")
-    if not isinstance(study, Study):
-        raise UserError(f"{path} is not a study. Its get_config() must return a resflax.Study.")
-    overrides = dict(overrides)
-    seeds = accepted("seeds", parse(overrides.pop("seeds")) if "seeds" in overrides else study.seeds, SEEDS)
-    changes = chosen(study.changes(), overrides.pop("variants", None))
-    require_few(len(changes) * len(seeds))
-    varied = {key for change in changes.values() for key in change}
-    if "seed" in varied | overrides.keys():
-        raise UserError("A study sets each run's seed. Choose them with `seeds`: a count, or a tuple.")
-    if clash := sorted(varied & overrides.keys()):
-        raise UserError(f"The variants differ in {', '.join(clash)}, so it cannot be overridden. Edit the study.")
-    if not isinstance(study.base, ConfigDict | str | os.PathLike):
-        raise UserError(f"The study's base is {study.base!r}, but must be a config, or the name or path of one.")
-    base = study.base if isinstance(study.base, ConfigDict) else get_config(study.base)
-    configs = {}
-    for variant, change in changes.items():
+def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str) -> None:
+    """Shard `(i, n)` takes every n-th run, from the i-th on."""
+    folder = Location.of(workdir or f"runs/{plan.name}" + f"-{identity.digest(plan.overrides)}" * bool(plan.overrides))
+    if (saved := read_manifest(folder, "study.json", "study", "runs")) and saved["name"] != plan.name:
+        raise UserError(f"{folder} holds the study {saved['name']}, and this is {plan.name}. Use another workdir.")
+    bench = Workbench()
+    configs = {name: with_validation(c, bench) if plan.is_grid else c for name, c in plan.configs.items()}
+    # Seed by seed, so that an unfinished study still has pairs to compare.
+    entries = [
+        Entry(
+            name,
+            Run(nest(flatten(config) | {"name": name.replace("/", " "), "seed": seed}), bench, with_gradients=True),
+        )
+        for seed in plan.seeds
+        for name, config in configs.items()
+    ]
+    todo = [entry for entry in entries[shard[0] :: shard[1]] if not has_ended(RunFolder(folder / entry.folder))]
+    for entry in todo:
         try:
-            configs[variant] = overridden(nest(flatten(base)), overrides, change)
+            bench.trainer(entry.run.config)  # Refuse a variant now, and not after the others have trained for an hour.
         except UserError as error:
-            raise UserError(f"Variant {variant}: {error}") from error
-        flat = flatten(configs[variant])
-        changes[variant] = {key: flat.get(key, value) for key, value in change.items()}  # In a form that JSON takes.
-    return Plan(path.stem, configs, changes, seeds, bool(study.grid), {k: parse(v) for k, v in overrides.items()})
+            raise UserError(f"Variant {entry.variant}: {error}") from error
+    manifest = describe_study(plan, entries, command)
+    (folder / "study.json").write_json(manifest)
+    with stop_on_signal() as stop:
+        train_each(todo, folder, stop)
+        print(write_study_report(folder, manifest))
+    print(f"The report is {folder / 'report.html'}")
 
 
-def require_few(runs: int) -> None:
-    if runs > MAX_RUNS:
-        raise UserError(f"A study can hold {MAX_RUNS:,} runs, and this one has {runs:,}. Use fewer variants or seeds.")
+def train_each(entries: list[Entry], folder: Location, stop: Event) -> None:
+    for number, entry in enumerate(entries, 1):
+        if stop.is_set():
+            raise StoppedError("Stopped between two runs. Run the same command to resume.")
+        say(f"Run {number} of {len(entries)}: {entry.variant}, seed {entry.run.config.seed}")
+        try:
+            entry.run.complete(RunFolder(folder / entry.folder), contextlib.nullcontext(stop))
+        except DivergedError as error:
+            say(f"This run diverged. {error}")
+        say("")
 
 
-def chosen(changes: dict[str, dict[str, Any]], names: str | None) -> dict[str, dict[str, Any]]:
-    wanted = list(changes) if names is None else [name.strip() for name in names.split(",")]
-    if unknown := [name for name in wanted if name not in changes]:
-        raise UserError(f"The study has no variant {unknown[0]}. It has {'; '.join(changes)}.")
-    return {name: changes[name] for name in wanted}
+def has_ended(run: RunFolder) -> bool:
+    return bool(run.summary() or run.divergence())
+
+
+def with_validation(config: ConfigDict, bench: Workbench) -> ConfigDict:
+    """A grid needs a split to rank on. If the config has none, it gets a tenth of the training images."""
+    if bench.data(config).validation:
+        return config
+    size = min(max(len(bench.data(config).train.labels) // 10, 1), MAX_VALIDATION)
+    return nest(flatten(config) | {"data.validation_size": size})
+
+
+def describe_study(plan: Plan, entries: list[Entry], command: str) -> Manifest:
+    return identity.as_json(
+        {
+            "format_version": FORMAT_VERSION,
+            "name": plan.name,
+            "command": command,
+            "grid": plan.is_grid,
+            "variants": plan.changes,
+            "runs": [{"variant": e.variant, "seed": e.run.config.seed, "folder": e.folder} for e in entries],
+        }
+    )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from resflax import hardware
-from resflax.commands import workbench
+from resflax.training import task as workbench
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -14,15 +14,15 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import resflax
-from resflax.commands.train import Run
-from resflax.commands.workbench import Workbench
-from resflax.config import overridden
+from resflax.config.loading import overridden
 from resflax.errors import StoppedError
+from resflax.experiment import Run
 from resflax.ops.arrays import is_float
 from resflax.ops.rules import Op
 from resflax.runs.checkpoints import Checkpoints
 from resflax.runs.folder import RunFolder
 from resflax.runs.location import Location
+from resflax.training.task import Workbench
 
 
 def normal(*shape, seed=0):
@@ -164,7 +164,7 @@ def untimed(result):
 
 
 def on_disk(folder):
-    return resflax.commands.train.Result(
+    return resflax.experiment.Result(
         json.loads((folder / "summary.json").read_text()), RunFolder(Location.of(folder)).history()
     )
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from resflax.config import parse, shipped_configs
-from resflax.settings import SETTINGS
+from resflax.config.loading import parse, shipped_configs
+from resflax.config.settings import SETTINGS
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from resflax.flags import parse_flags
+from resflax.cli.flags import parse_flags
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")

@@ -48,7 +48,7 @@ def test_a_mistake_is_one_line_and_status_2(argv, cause, capsys):
 def test_help_and_mistakes_do_not_import_jax(flag):
     command = [sys.executable, "-X", "importtime", "-m", "resflax.main", flag]
     imports = subprocess.run(command, capture_output=True, text=True).stderr
-    assert "resflax.config" in imports
+    assert "resflax.config.loading" in imports
     assert "jax" not in imports
 
 

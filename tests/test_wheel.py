@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from tests.runs.torch_layout import torch_resnet
+from tests.models.pretrained.torch_layout import torch_resnet
 
 ROOT = Path(__file__).parents[1]
 
@@ -46,7 +46,7 @@ def run(site, tmp_path):
 
 
 def test_the_wheel_holds_the_configs_and_the_sample(run, site):
-    script = "import resflax.config as c; print(c.SHIPPED, c.get_config('plainnet56').model.depth)"
+    script = "import resflax.config.loading as c; print(c.SHIPPED, c.get_config('plainnet56').model.depth)"
     assert run(sys.executable, "-c", script).split() == [str(site / "resflax/configs"), "56"]
     assert (site / "resflax/data/sample.npz").exists()
     assert not (site / "benchmarks").exists()

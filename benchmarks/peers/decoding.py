@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def resflax(folder: str, side: int) -> Callable[[], int]:
-    from resflax.data.folders import load_folder
+    from resflax.data.files.folders import load_folder
     from resflax.data.shapes import Wanted
 
     return lambda: sum(len(split.labels) for split in load_folder(Path(folder), Wanted(side)).splits().values())

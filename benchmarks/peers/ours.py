@@ -10,12 +10,12 @@ import resflax
 from benchmarks.cases import Case, Runner
 from benchmarks.peers import jax_peak_bytes
 from resflax import hardware
-from resflax.commands.workbench import build_recipe
-from resflax.config import overridden
+from resflax.config.loading import overridden
 from resflax.data.arrays import from_arrays
-from resflax.devices import Devices
+from resflax.runtime.devices import Devices
+from resflax.training.compiled import Trainer
 from resflax.training.state import TrainState
-from resflax.training.trainer import Trainer
+from resflax.training.task import build_recipe
 
 
 def build(

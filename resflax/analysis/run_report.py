@@ -3,11 +3,11 @@
 from typing import Any
 
 from resflax.analysis import pictures, run_charts
-from resflax.analysis.classes import class_scores, is_uneven
 from resflax.analysis.page import write_page
 from resflax.analysis.wording import accuracy_of, balance_of, command_for
 from resflax.runs.details import Details, load_details
 from resflax.runs.folder import RunFolder
+from resflax.training.class_metrics import class_scores, is_uneven
 
 
 def write_run_report(

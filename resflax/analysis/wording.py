@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from resflax.analysis.classes import is_uneven
-from resflax.config import flatten, get_config, nest, shipped_configs, unread
+from resflax.config.loading import flatten, get_config, nest, shipped_configs, unread
+from resflax.config.settings import SETTINGS, with_defaults
 from resflax.data.dataset import Dataset
 from resflax.runs.identity import as_json
-from resflax.settings import SETTINGS, with_defaults
+from resflax.training.class_metrics import is_uneven
 
 
 def accuracy_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resflax.data.stored import Stored
+from resflax.data.files.stored import Stored
 from resflax.errors import UserError
 
 Shape = tuple[int, ...]

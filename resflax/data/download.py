@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from resflax.cache import cache_dir
 from resflax.errors import UserError, first_line
+from resflax.runtime.cache import cache_dir
 
 PATIENCE_SECONDS = 8
 Files = Mapping[str, Any]

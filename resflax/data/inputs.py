@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from resflax.data.dataset import Shape
-from resflax.data.images import read_image
-from resflax.data.listing import find_images
+from resflax.data.files.images import read_image
+from resflax.data.files.listing import find_images
+from resflax.data.files.viewing import flattened
 from resflax.data.pixels import MAX_COLOURS, as_images
 from resflax.data.resizing import fit, fit_array, require_file_channels
-from resflax.data.viewing import flattened
 from resflax.errors import UserError, first_line
 
 Input = str | Image.Image | np.ndarray

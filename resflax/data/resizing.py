@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from resflax.data.dataset import Shape
-from resflax.data.viewing import flattened
+from resflax.data.files.viewing import flattened
 from resflax.errors import UserError
 
 MODES = {1: "L", 3: "RGB"}

@@ -9,7 +9,7 @@ import psutil
 from resflax.data.dataset import Shape
 from resflax.data.resizing import fit_array
 from resflax.errors import UserError
-from resflax.threads import CORES, ahead
+from resflax.runtime.threads import CORES, ahead
 
 DEFAULT_SIZE = 64
 """The side given to images that come in many sizes."""

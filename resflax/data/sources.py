@@ -10,16 +10,16 @@ import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from resflax.cache import cache_dir
 from resflax.data.arrays import from_arrays, read_npz, read_npz_for_scoring
 from resflax.data.dataset import Dataset, Shape, Split, select
-from resflax.data.folders import load_folder, load_folder_for_scoring
-from resflax.data.notes import notes_on_copies
+from resflax.data.files.folders import load_folder, load_folder_for_scoring
+from resflax.data.files.notes import notes_on_copies
+from resflax.data.files.stored import Stored
 from resflax.data.shapes import Wanted, fit_all
 from resflax.data.standard import STANDARD, fetch_standard
-from resflax.data.stored import Stored
 from resflax.data.tfds import fetch_tfds
 from resflax.errors import UserError
+from resflax.runtime.cache import cache_dir
 
 SAMPLE = Path(__file__).with_name("sample.npz")
 TFDS_NAME = r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?"

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-from resflax.cache import cache_dir
 from resflax.data.arrays import KEYS
 from resflax.data.dataset import Split, hold_out
 from resflax.data.download import downloading
@@ -18,6 +17,7 @@ from resflax.data.pixels import as_bytes
 from resflax.data.resizing import fit_array
 from resflax.data.shapes import DEFAULT_SIZE
 from resflax.errors import UserError, first_line
+from resflax.runtime.cache import cache_dir
 
 TEST_SPLITS = ("test", "validation", "valid", "val")
 

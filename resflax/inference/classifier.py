@@ -10,19 +10,19 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from resflax.config import accepted
-from resflax.data.images import UnreadableError
+from resflax.config.loading import accepted
+from resflax.config.settings import COUNT
+from resflax.data.files.images import UnreadableError
 from resflax.data.inputs import Input, list_inputs, read_input
-from resflax.devices import Devices
 from resflax.hardware import Hardware
-from resflax.inference.scoring import Logits, Scorer, View, probabilities
 from resflax.models.build import build_network
 from resflax.models.network import Variables
+from resflax.models.weights import shaped_like
 from resflax.ops.rules import Ops
-from resflax.runs.arrays import shaped_like
 from resflax.runs.weights import Weights
-from resflax.settings import COUNT
-from resflax.threads import CORES, ahead
+from resflax.runtime.devices import Devices
+from resflax.runtime.threads import CORES, ahead
+from resflax.training.evaluation import Logits, Scorer, View, probabilities
 
 
 class Prediction(NamedTuple):

@@ -12,11 +12,11 @@ from resflax import __version__
 from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
 from resflax.inference.classifier import Classifier
-from resflax.inference.scoring import eval_step, show
+from resflax.models.weights import shaped_like
 from resflax.ops.arrays import Features, Images
-from resflax.runs.arrays import shaped_like
 from resflax.runs.location import Location
 from resflax.runs.weights import read_safetensors
+from resflax.training.evaluation import eval_step, show
 
 CHECKED_BATCHES = (1, 5)
 TOLERANCE = 1e-4
@@ -61,7 +61,7 @@ def as_onnx(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarr
     try:
         import onnxruntime
 
-        from resflax.inference.onnx_graph import to_onnx
+        from resflax.inference.onnx.graph import to_onnx
     except ModuleNotFoundError as error:
         raise UserError(f"Writing ONNX needs {error.name}. Install resflax's `onnx` extra.") from error
 

@@ -8,8 +8,9 @@ import flax.linen as nn
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
-from resflax import extensions
-from resflax.config import blocks_per_stage
+from resflax.config import user_code
+from resflax.config.loading import blocks_per_stage
+from resflax.config.settings import SETTINGS, is_import_path
 from resflax.errors import UserError
 from resflax.models.block import ResidualBlock
 from resflax.models.cnn import CNN
@@ -17,7 +18,6 @@ from resflax.models.layers import Layers
 from resflax.models.network import Network
 from resflax.models.resnet import ResNet
 from resflax.ops.rules import Ops
-from resflax.settings import SETTINGS, is_import_path
 
 
 def build_network(model: ConfigDict, num_classes: int, ops: Ops, dtype: DTypeLike) -> Network:
@@ -30,7 +30,7 @@ def build_network(model: ConfigDict, num_classes: int, ops: Ops, dtype: DTypeLik
         derived: dict[str, Any] = {"blocks": blocks_per_stage(model), "block": block_maker(model, layers)}
         body = ResNet(**common, **fields_from(model, ResNet) | derived)
     else:
-        body = extensions.configure(extensions.resolve(model.name), common, model.options)()
+        body = user_code.configure(user_code.resolve(model.name), common, model.options)()
     return Network(body, layers, model.input_norm, dtype, model.whiten)
 
 
@@ -40,11 +40,11 @@ def fields_from(model: ConfigDict, cls: type) -> dict[str, Any]:
 
 
 def block_maker(model: ConfigDict, layers: Layers) -> Callable[..., nn.Module]:
-    block = extensions.resolve(model.block) if is_import_path(model.block) else ResidualBlock
+    block = user_code.resolve(model.block) if is_import_path(model.block) else ResidualBlock
     switches = {name: model[name] for name in ("shortcuts", "projection", "projection_norm")}
     for name, value in switches.items():
-        if value != SETTINGS[f"model.{name}"][0] and not extensions.takes(block, name):
+        if value != SETTINGS[f"model.{name}"][0] and not user_code.takes(block, name):
             raise UserError(f"model.{name} is {value}, but {model.block} has no `{name}` field to receive it.")
     offered = {"layers": layers, "order": model.order, **switches}
     options = model.options if is_import_path(model.block) else {"bottleneck": model.block == "bottleneck"}
-    return extensions.configure(block, offered, options, features=1, stride=1, name="block")
+    return user_code.configure(block, offered, options, features=1, stride=1, name="block")

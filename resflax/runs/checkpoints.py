@@ -15,9 +15,9 @@ from typing import Any, Self
 
 import orbax.checkpoint as ocp
 
-from resflax import cluster
 from resflax.errors import UserError, first_line
 from resflax.runs.location import Location
+from resflax.runtime import hosts
 
 CHECKSUMS, COMPLETE, MARK = "checksums.json", "commit_success.txt", b"complete\n"
 Items = dict[str, dict[str, Any]]
@@ -50,7 +50,7 @@ class Checkpoints:
         if saving:
             saving.result()
 
-    @cluster.first_only
+    @hosts.first_only
     def save(self, number: int, items: Items) -> None:
         """Start to save, and return without waiting for the disk."""
         self.wait()

@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from resflax import extensions
-from resflax.settings import NOT_IDENTITY, SETTINGS, is_import_path
+from resflax.config import user_code
+from resflax.config.settings import NOT_IDENTITY, SETTINGS, is_import_path
 
 CODE_SETTINGS = ("model.name", "model.block", "loss.name", "optimizer.name")
 
@@ -17,7 +17,7 @@ def code_paths(settings: dict[str, Any]) -> list[str]:
 
 
 def code_fingerprints(settings: dict[str, Any]) -> dict[str, str]:
-    return {path: extensions.code_fingerprint(path) for path in code_paths(settings)}
+    return {path: user_code.code_fingerprint(path) for path in code_paths(settings)}
 
 
 def identity(record: dict[str, Any]) -> dict[str, Any]:

@@ -4,10 +4,10 @@ import csv
 import io
 from collections.abc import Sequence
 
-from resflax import spreadsheet
 from resflax.data.dataset import Dataset
-from resflax.data.stored import Stored
+from resflax.data.files.stored import Stored
 from resflax.errors import UserError
+from resflax.runs import spreadsheet
 from resflax.runs.location import Location
 
 FILE = "images.csv"

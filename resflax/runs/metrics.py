@@ -9,9 +9,9 @@ from typing import Self
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from resflax import cluster
 from resflax.runs.folder import Row
 from resflax.runs.location import Location
+from resflax.runtime import hosts
 
 EVENTS = "events.out.tfevents."
 
@@ -36,7 +36,7 @@ class MetricsWriter:
         self._writer.shutdown()
         self._raise_failures()
 
-    @cluster.first_only
+    @hosts.first_only
     def write(self, history: list[Row]) -> None:
         self._raise_failures()
         self._history = list(history)

@@ -10,7 +10,7 @@ import safetensors.numpy
 from resflax.data.dataset import Shape
 from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
-from resflax.runs.arrays import weights_sha256
+from resflax.models.weights import weights_sha256
 from resflax.runs.folder import Record, RunFolder
 from resflax.runs.identity import as_json
 from resflax.runs.location import Location

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from resflax import extensions
+from resflax.config import user_code
 from resflax.data.dataset import Dataset, name_some
 from resflax.errors import UserError
 from resflax.ops.arrays import Features, PerExample
@@ -49,8 +49,8 @@ def loss_function(loss: ConfigDict, ops: Ops) -> Callable[..., jax.Array]:
     """It may return a loss for each example, or one for the batch."""
     if loss.name == "cross_entropy":
         return functools.partial(ops.cross_entropy, smoothing=loss.label_smoothing)
-    function = extensions.resolve(loss.name)
-    if loss.label_smoothing and not extensions.takes(function, "label_smoothing"):
+    function = user_code.resolve(loss.name)
+    if loss.label_smoothing and not user_code.takes(function, "label_smoothing"):
         raise UserError(f"{loss.name} has no `label_smoothing` argument. Add one, or set loss.label_smoothing=0.")
     offered = {"ops": ops, "label_smoothing": loss.label_smoothing}
-    return extensions.configure(function, offered, loss.options, "logits", "labels")
+    return user_code.configure(function, offered, loss.options, "logits", "labels")

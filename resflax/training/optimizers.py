@@ -8,10 +8,10 @@ import jax
 import optax
 from ml_collections import ConfigDict
 
-from resflax import extensions
+from resflax.config import user_code
+from resflax.config.settings import GROUP, WITH_MOMENTUM
 from resflax.errors import UserError
-from resflax.runs.arrays import by_name, shaped_like
-from resflax.settings import GROUP, WITH_MOMENTUM
+from resflax.models.weights import by_name, shaped_like
 from resflax.training.muon import muon
 
 OptimizerAt = Callable[[jax.Array | float], optax.GradientTransformation]
@@ -51,13 +51,13 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
     if settings["rate_scale"] == 0:
         return lambda rate: optax.set_to_zero()  # The compiler then drops the work of finding these gradients.
     name, decay = settings["name"], settings["weight_decay"]
-    factory = BUILT_IN.get(name) or extensions.resolve(name)
+    factory = BUILT_IN.get(name) or user_code.resolve(name)
     offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if name in WITH_MOMENTUM else {})
-    make = extensions.configure(factory, offered, settings["options"], learning_rate=1.0)
+    make = user_code.configure(factory, offered, settings["options"], learning_rate=1.0)
 
     def at(rate: jax.Array | float) -> optax.GradientTransformation:
         optimizer = make(learning_rate=rate * settings["rate_scale"])
-        if decay and not extensions.takes(factory, "weight_decay"):
+        if decay and not user_code.takes(factory, "weight_decay"):
             # An optimiser with no decay of its own gets the classic kind, added to the gradient.
             return optax.chain(optax.add_decayed_weights(decay), optimizer)
         return optimizer

@@ -14,10 +14,10 @@ import pytest
 import resflax
 from resflax.analysis.run_report import class_scores
 from resflax.analysis.wording import command_for
-from resflax.commands.workbench import Workbench
-from resflax.config import checked, flatten, overridden, shipped_configs
-from resflax.flags import parse_flags
+from resflax.cli.flags import parse_flags
+from resflax.config.loading import checked, flatten, overridden, shipped_configs
 from resflax.main import main
+from resflax.training.task import Workbench
 from tests.helpers import DATA, configured, interrupt, tiny
 
 HERE = "tests.analysis.test_run_report"

@@ -10,13 +10,13 @@ import pytest
 import safetensors
 
 from resflax import UserError, hardware
-from resflax.config import flatten, shipped_configs
+from resflax.config.loading import flatten, shipped_configs
 from resflax.inference.classifier import Classifier
-from resflax.inference.scoring import views_of
 from resflax.models.build import build_network
+from resflax.models.weights import by_name
 from resflax.ops.rules import Ops
-from resflax.runs.arrays import by_name
 from resflax.runs.weights import Weights
+from resflax.training.evaluation import views_of
 from tests.helpers import assert_close, configured
 
 SHAPE, NAMES = (17, 22, 3), ("=a", "b, c", "縦")

@@ -8,12 +8,12 @@ import pytest
 
 from benchmarks.cases import RESNET30
 from resflax import hardware
-from resflax.commands.workbench import build_recipe
-from resflax.config import checked, get_config
+from resflax.config.loading import checked, get_config
 from resflax.data.arrays import from_arrays
-from resflax.devices import Devices
-from resflax.runs.arrays import by_name, shaped_like
-from resflax.training.steps import forward
+from resflax.models.weights import by_name, shaped_like
+from resflax.runtime.devices import Devices
+from resflax.training.step import forward
+from resflax.training.task import build_recipe
 
 os.environ["KERAS_BACKEND"] = "jax"
 keras = pytest.importorskip("keras")

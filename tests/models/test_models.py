@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resflax import UserError
-from resflax.config import checked, shipped_configs
+from resflax.config.loading import checked, shipped_configs
 from resflax.models.anatomy import list_layers
 from resflax.models.block import ResidualBlock
 from resflax.models.build import build_network

@@ -35,6 +35,7 @@ EXAMPLES = {
     "cross_entropy": ((normal(3, 4), np.array([1, 3, 0])), {"smoothing": 0.1}),
     "mean": ((normal(5),), {}),
 }
+OP_FILES = sorted(path for path in Path(resflax.ops.__file__).parent.rglob("*.py") if path.parent.name != "checks")
 AUTODIFF = {"grad", "value_and_grad", "vjp", "jvp", "linear_transpose", "linearize", "jacfwd", "jacrev", "jacobian"}
 
 
@@ -61,7 +62,7 @@ def test_no_backward_reaches_autodiff_when_it_runs(name, monkeypatch):
         assert [g.shape for g in gradients if g is not None] == [x.shape for x in inputs if is_float(x)]
 
 
-@pytest.mark.parametrize("path", sorted(Path(resflax.ops.__file__).parent.rglob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", OP_FILES, ids=lambda p: p.name)
 def test_no_op_file_names_autodiff_or_imports_beyond_jax(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     assert not AUTODIFF & {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}

@@ -11,7 +11,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from resflax import UserError
-from resflax.commands import train
+from resflax import experiment as train
 from resflax.runs.location import Location
 from tests.helpers import PROGRAM, complete, interrupt, logged, on_disk, saved_state, tiny, tiny_flags, untimed
 

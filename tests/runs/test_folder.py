@@ -3,7 +3,7 @@ import json
 import pytest
 
 from resflax import UserError
-from resflax.config import flatten
+from resflax.config.loading import flatten
 from resflax.data.arrays import from_arrays
 from resflax.runs.folder import RunFolder, describe_run
 from tests.helpers import DATA, tiny

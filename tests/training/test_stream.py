@@ -4,9 +4,9 @@ import jax
 import pytest
 
 from resflax import hardware
-from resflax.commands.workbench import Workbench
-from resflax.devices import Devices
-from resflax.training import stream
+from resflax.runtime.devices import Devices
+from resflax.training import batches as stream
+from resflax.training.task import Workbench
 from tests.helpers import DATA, RANDOM, complete, interrupt, stripes_folder, tiny, untimed
 
 EVERYTHING = (*RANDOM, "augment.flip=alternate", "augment.mixup=0.5", "train.accumulate=2", "test.mirror=True")

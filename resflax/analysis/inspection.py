@@ -1,0 +1,84 @@
+"""Looks into a trained network, for the report. It runs in one process, on NumPy weights."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from resflax.data.dataset import Split
+from resflax.data.files.stored import Stored
+from resflax.models.anatomy import kernel_of, watching
+from resflax.models.network import Network, Variables
+from resflax.ops.arrays import Images
+from resflax.runs.details import Details
+from resflax.runtime.devices import on_host
+from resflax.training.compiled import Trainer
+from resflax.training.evaluation import probabilities
+
+MISTAKES = 24
+MAX_FILTERS = 64
+
+
+def gather_details(
+    trainer: Trainer, weights: Variables, split: str, logits: np.ndarray, with_gradients: bool
+) -> Details:
+    """`logits` are those of `split` under `weights`."""
+    examples, layers = trainer.data.splits()[split], trainer.layers
+    network = trainer.recipe.network.clone(dtype=jnp.float32)
+    try:
+        first = trainer.hardware.jit_one_off(functools.partial(first_convolution, network))(
+            weights, examples.images[:1]
+        )
+    except jax.errors.UnexpectedTracerError:  # The layer is inside nn.remat or the like, where it cannot be watched.
+        first = {}
+    details = {
+        "split": np.array(split),
+        **predictions(examples, logits),
+        "example": examples.images[0],
+        "example_logits": logits[0],
+        **on_host(first),
+        "layer_names": np.array([layer.name for layer in layers], str),
+        "layer_outputs": np.array(["x".join(map(str, layer.output)) for layer in layers], str),
+        "layer_parameters": np.array([layer.parameters for layer in layers]),
+        "layer_flops": np.array([layer.flops for layer in layers]),
+    }
+    if with_gradients:
+        start, end = (trainer.gradient_sizes(variables) for variables in (trainer.initial_state().variables, weights))
+        names = [layer.name for layer in layers if f"{layer.name}.kernel" in start]
+        details["gradient_layers"] = np.array(names, str)
+        details["gradient_sizes"] = np.array([[sizes[f"{name}.kernel"] for name in names] for sizes in (start, end)])
+    return details
+
+
+def predictions(examples: Split, logits: np.ndarray) -> Details:
+    """Each example's label and prediction, and the mistakes that were made with most confidence."""
+    predicted = logits.argmax(axis=1)
+    confidence = probabilities(logits).max(axis=1)
+    wrong = np.flatnonzero(predicted != examples.labels)
+    mistakes = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
+    files = (
+        {"mistake_files": examples.images.paths[mistakes].astype(str)} if isinstance(examples.images, Stored) else {}
+    )
+    return files | {
+        "labels": examples.labels,
+        "predicted": predicted.astype(np.int32),
+        "mistakes": mistakes,
+        "mistake_confidence": confidence[mistakes],
+        "mistake_images": examples.images[mistakes],
+    }
+
+
+def first_convolution(network: Network, weights: Variables, image: Images) -> dict[str, jax.Array]:
+    """Its filters, and what they make of `image`. Empty for a network with no convolution."""
+    found: dict[str, jax.Array] = {}
+
+    def see(module: nn.Module, output: jax.Array) -> None:
+        kernel = kernel_of(module)
+        if not found and kernel is not None and kernel.ndim == output.ndim == 4:
+            found.update(filters=kernel[..., :MAX_FILTERS], feature_maps=output[0, ..., :MAX_FILTERS])
+
+    with watching(see):
+        network.apply(weights, image, train=False)
+    return found

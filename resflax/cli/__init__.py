@@ -1,0 +1,1 @@
+"""The flags, and one thin file for each command."""

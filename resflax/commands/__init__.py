@@ -1,1 +1,0 @@
-"""One file for each verb. Only this package reads a whole config."""

@@ -1,0 +1,1 @@
+"""Lists, decodes, caches and splits image files."""

@@ -1,0 +1,123 @@
+"""Finds the images in a folder, and tells its classes and splits from the names of the folders that they lie in."""
+
+import collections
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from resflax.data.files.images import is_image
+from resflax.errors import UserError
+
+ENDINGS = frozenset(
+    "apng avif bmp dib gif heic heif hif j2k jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tif tiff webp".split()
+)
+"""A file with one of these must be readable. A file with any other counts if its content is an image."""
+SYSTEM = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "__pycache__", "@eadir", "lost+found"}
+SYSTEM |= {"$recycle.bin", "system volume information"}
+SPLITS = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+
+OnError = Callable[[UserError], None] | None
+Classes = dict[str, list[str]]
+"""Each class's files, as paths from the top folder."""
+
+
+class Listing(NamedTuple):
+    splits: dict[str, Classes]
+    """Class folders that lie directly in the top folder make up `train`."""
+    left_out: list[str]
+    """What is neither hidden nor an image of some class."""
+    empty: list[str]
+    """Folders that would be classes if they held an image."""
+
+
+def is_shown(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in SYSTEM
+
+
+def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every file below `folder`, in order of name, but for hidden and system files. Links are followed."""
+    real = os.path.realpath(folder)
+    if real in within:  # A link back to a folder above it.
+        return
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted((entry.name, entry.path, entry.is_dir()) for entry in scan)
+    except OSError as error:
+        if on_error is None:
+            raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+        return on_error(UserError(f"{folder}: {error.strerror}"))
+    names = {name for name, _, _ in entries}
+    if "figures" in names and names & {"config.json", "study.json"}:  # One of our own reports.
+        return
+    for name, path, is_folder in entries:
+        if is_shown(name):
+            yield from walk(path, on_error, (*within, real)) if is_folder else [path]
+
+
+def find_images(folder: str, on_error: OnError = None) -> tuple[list[str], list[str]]:
+    """The images below `folder`, and the other files."""
+    images: list[str] = []
+    others: list[str] = []
+    for path in walk(folder, on_error):
+        (images if path.rpartition(".")[2].lower() in ENDINGS or is_image(path) else others).append(path)
+    return images, others
+
+
+def split_named(folder: str) -> str | None:
+    names = (name for name, form in SPLITS.items() if re.fullmatch(rf"(?i)({form})([ _-]?(set|data|images))?", folder))
+    return next(names, None)
+
+
+def list_folder(root: Path) -> Listing:
+    prefix = len(os.path.join(root, ""))  # noqa: PTH118
+    images, left_out = ([path[prefix:].replace(os.sep, "/") for path in paths] for paths in find_images(str(root)))
+    places = [path.split("/")[:-1] for path in images]
+    folders = split_folders(root, places)
+    splits: dict[str, Classes] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for path, place in zip(images, places, strict=True):
+        split, inner = (folders.get(place[0]), place[1:]) if folders and place else ("train", place)
+        if split and inner:
+            # macOS and Linux spell an accented letter differently.
+            splits[split][unicodedata.normalize("NFC", inner[0])].append(path)
+        else:
+            left_out.append(path)
+    trains = next((f"{top}/" for top, split in folders.items() if split == "train"), "")
+    used = {path.removeprefix(trains).partition("/")[0] for files in splits.get("train", {}).values() for path in files}
+    empty = [
+        f"{trains}{path.name}/"
+        for path in (root / trains).iterdir()
+        if path.is_dir() and is_shown(path.name) and path.name not in used
+    ]
+    if not splits:
+        found = "has images, but no folders of them" if images else "has no images"
+        raise UserError(f"{root} {found}. Put each class's images in a folder named after it.")
+    return Listing(
+        {name: dict(sorted(splits[name].items())) for name in SPLITS if name in splits},
+        sorted(left_out),
+        sorted(empty) if "train" in splits else [],
+    )
+
+
+def split_folders(root: Path, places: list[list[str]]) -> dict[str, str]:
+    """The split that each top folder holds, or nothing if those folders are classes. A class may be called `train`."""
+    tops = sorted({place[0] for place in places if place})
+    named = {top: split for top in tops if (split := split_named(top))}
+    nested = {place[0] for place in places if len(place) > 1}
+    if len(named) < min(len(tops), 2):
+        only_nested = nested - {place[0] for place in places if len(place) == 1}
+        split_word = re.compile(rf"(?i)(?<![a-z])({'|'.join(SPLITS.values())})(?![a-z])")
+        if unclear := [top for top in tops if top in only_nested and (top in named or split_word.search(top))]:
+            raise UserError(
+                f"{root / unclear[0]} could be a class or a split. For splits, have only folders called train, val"
+                " and test there. For a class, rename it or put some of its images directly in it."
+            )
+        return {}
+    for top, split in named.items():
+        if top not in nested:
+            raise UserError(f"{root / top} has no class folders. Sort its images into them, or move it out of {root}.")
+        if twins := [other for other in named if named[other] == split and other != top]:
+            raise UserError(f"{root} has both {top} and {twins[0]}. Keep one {split} folder.")
+    return named

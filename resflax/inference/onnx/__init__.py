@@ -1,0 +1,1 @@
+"""Turns a traced JAX function into an ONNX graph."""

@@ -1,0 +1,1 @@
+"""Reads other people's weights, and puts trained weights into a new network."""

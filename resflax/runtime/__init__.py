@@ -1,0 +1,1 @@
+"""Devices, hosts, signals, memory, messages and the cache folder."""

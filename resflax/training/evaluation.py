@@ -1,0 +1,120 @@
+"""Runs a network over images, with each counted exactly once. Training, `evaluate` and `predict` all score here."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from resflax.data.dataset import Shape
+from resflax.hardware import Hardware
+from resflax.models.network import Network, Variables
+from resflax.ops.arrays import Features, Images
+from resflax.ops.loss import cross_entropy
+from resflax.runtime.devices import Devices
+
+
+class Score(NamedTuple):
+    loss: float
+    """Mean cross-entropy."""
+    accuracy: float
+
+    @classmethod
+    def of(cls, logits: np.ndarray, labels: np.ndarray) -> "Score":
+        losses = np.asarray(jax.jit(cross_entropy)(logits, labels), np.float64)
+        return cls(float(losses.mean()), float(np.mean(logits.argmax(axis=-1) == labels)))
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+class View(NamedTuple):
+    """One way to show an image at test time: moved along the diagonal with reflected edges, and perhaps mirrored."""
+
+    mirrored: bool = False
+    shift: int = 0
+
+
+def views_of(mirror: bool, shift: int) -> list[View]:
+    """The views that a config's `test` section asks for. The plain one is first."""
+    return [View(mirrored, by) for mirrored in sorted({False, mirror}) for by in sorted({0, -shift, shift}, key=abs)]
+
+
+def show(images: Images, view: View) -> Images:
+    if view.shift:
+        (_, height, width, _), margin = images.shape, abs(view.shift)
+        padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "reflect")
+        corner = margin + view.shift
+        images = padded[:, corner : corner + height, corner : corner + width]
+    return jnp.flip(images, axis=2) if view.mirrored else images
+
+
+class Logits(NamedTuple):
+    plain: np.ndarray
+    mean: np.ndarray
+    """Over the views. This is the network's answer."""
+
+
+def eval_step(network: Network, variables: Variables, images: Images) -> Features:
+    return jnp.asarray(network.apply(variables, images, train=False))
+
+
+def scoring_batch(hardware: Hardware, shape: Shape, trained_at_once: int) -> int:
+    """Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do."""
+    fitting = 2 ** math.floor(math.log2(max(hardware.eval_pixels / math.prod(shape[:2]), 1)))
+    return min(hardware.eval_batch_size, fitting, 4 * trained_at_once)
+
+
+def batch_from(images: Images, start: jax.Array, size: int) -> Images:
+    """Places past the end repeat the last image."""
+    return images.at[start + jnp.arange(size)].get(mode="clip")
+
+
+class Scorer:
+    """`batch_size` is for each device. Every view of every batch goes through one program, wherever the images lie."""
+
+    def __init__(
+        self, network: Network, hardware: Hardware, devices: Devices, batch_size: int, views: Sequence[View] = (View(),)
+    ) -> None:
+        self._batch_size, self._devices, self._views = batch_size, devices, views
+        # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
+        self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
+        placed = {"in_shardings": (devices.replicated, devices.sliced), "out_shardings": devices.replicated}
+        self._jitted, self._hardware = hardware.jit(functools.partial(eval_step, network), **placed), hardware
+        self._compiled: dict[int, jax.stages.Compiled] = {}
+        self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.sliced)
+        self._show = jax.jit(show, static_argnums=1, out_shardings=devices.sliced)
+
+    def size_for(self, images: int) -> int:
+        """The batch for so many images. A few are rounded up to a power of two, since each size is compiled anew."""
+        each = -(-images // self._devices.count)
+        return self._devices.count * min(self._batch_size, 1 << (each - 1).bit_length())
+
+    def logits(
+        self, variables: Variables, images: Any, between: Callable[[], None] = lambda: None, size: int | None = None
+    ) -> Logits:
+        """`images` may be on the devices, in memory or on disk. `between` lets a long pass be stopped."""
+        size, found = size or self.size_for(len(images)), []
+        with jax.default_matmul_precision(self._precision):
+            for start in range(0, len(images), size):
+                if isinstance(images, jax.Array):
+                    batch = self._batch_from(images, start, size)
+                else:
+                    batch = self._devices.put_sliced(images[np.arange(start, start + size).clip(max=len(images) - 1)])
+                for view in self._views:
+                    found.append(self._step(variables, batch if view == View() else self._show(batch, view)))
+                    jax.block_until_ready(found[-2:-1])  # Stay one batch ahead of the device, and no more.
+                    between()
+        count, found = len(self._views), jax.device_get(found)
+        plain, *others = (np.concatenate(found[view::count])[: len(images)] for view in range(count))
+        return Logits(plain, sum(others, plain) / count)
+
+    def _step(self, variables: Variables, batch: Images) -> Features:
+        if len(batch) not in self._compiled:
+            self._compiled[len(batch)] = self._hardware.compile(self._jitted.lower(variables, batch))
+        return self._compiled[len(batch)](variables, batch)

@@ -1,0 +1,79 @@
+"""One process with one, two and four devices."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.communication import collectives
+from resflax import UserError
+from resflax.runtime.devices import Devices, on_host
+from resflax.training.task import Workbench
+from tests.helpers import DATA, RANDOM, assert_close, complete, interrupt, saved_state, tiny
+
+pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
+CONFIG = tiny(*RANDOM)
+
+
+@functools.cache
+def bench(count):
+    return Workbench(DATA, Devices(jax.devices()[:count]))
+
+
+def one_step(count, config):
+    trainer = bench(count).trainer(config)
+    trainer.compile()
+    return trainer, on_host(trainer.advance(trainer.initial_state(), trainer.epoch(0), 1))
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_more_devices_take_the_same_step(count):
+    """After one step the momentum is the gradient, and the running statistics are those of the global batch."""
+    assert_close(one_step(count, CONFIG)[1], one_step(1, CONFIG)[1], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [(), ("gradients=manual", "train.accumulate=2", "augment.mixup=1", "augment.rotate=9", "train.scales=0.75")],
+    ids=["plain", "everything"],
+)
+def test_only_sums_travel_between_devices_and_never_images(extra):
+    trainer, state = one_step(4, tiny(*RANDOM, *extra))
+    program = trainer.program_text()
+    sent = collectives(program)
+    assert sent.pop("collective-permute", 0) <= 4  # Mixup passes one index to the next device.
+    assert sent.keys() == {"all-reduce"}
+    weights = sum(weight.nbytes for weight in jax.tree.leaves(state.variables["params"]))
+    assert weights * 0.9 < sent["all-reduce"] < weights * 1.2
+    convolved = {int(batch) for batch in re.findall(r"f32\[(\d+),[68],[68],4\]", program)}
+    assert 16 not in convolved != set()
+
+
+def test_every_test_image_counts_once_on_four_devices():
+    one, four = (bench(count).trainer(CONFIG) for count in (1, 4))
+    weights = on_host(one.initial_state().variables)
+    assert_close(four.logits(weights, "test"), one.logits(weights, "test"), 1e-5)
+
+
+@pytest.mark.parametrize(("first", "then"), [(4, 1), (1, 4)])
+def test_a_run_resumes_on_another_number_of_devices(tmp_path, first, then):
+    complete(CONFIG, tmp_path / "whole", bench(1))
+    interrupt(CONFIG, tmp_path / "moved", 9, bench(first))
+    assert 6 < saved_state(tmp_path / "moved")["step"] < 18
+    assert complete(CONFIG, tmp_path / "moved", bench(then)).summary["devices"] == then
+    assert_close(saved_state(tmp_path / "moved"), saved_state(tmp_path / "whole"), 1e-3)
+
+
+def test_a_batch_that_does_not_divide_is_refused():
+    with pytest.raises(UserError, match=r"is 18, which does not divide among 4 devices\. Set it to 16 or 20"):
+        bench(4).trainer(tiny("train.batch_size=18"))
+
+
+def test_bytes_are_read_from_single_and_combined_collectives():
+    program = """%a = (f32[3,4]{1,0}, /*index=1*/bf16[8]{0}) all-reduce(%x, %y), channel_id=1
+    ROOT %b = u8[2,5]{1,0} all-gather-start(%all-reduce.1)
+    %c = f32[9]{0} add(%all-reduce.2, %all-reduce.3)"""
+    assert collectives(program) == {"all-reduce": 48 + 16, "all-gather": 10}
+    assert np.dtype("float32").itemsize == collectives("%d = f32[] all-reduce(%x)")["all-reduce"]
