@@ -14,7 +14,7 @@ import time
 import resflax
 from resflax.config.loading import overridden
 from resflax.training.compiled import Trainer
-from resflax.training.evaluation import Score
+from resflax.training.evaluation import Metrics
 from resflax.training.task import Workbench
 
 
@@ -24,7 +24,7 @@ def timed_run(trainer: Trainer) -> dict[str, float]:
         state = trainer.advance(state, trainer.epoch(index), trainer.steps_per_epoch, scale)
     plain, with_views = trainer.logits(state.scored, "test")
     seconds = time.perf_counter() - started
-    with_tta, without = (Score.of(logits, trainer.data.test.labels).accuracy for logits in (with_views, plain))
+    with_tta, without = (Metrics.of(logits, trainer.data.test.labels).accuracy for logits in (with_views, plain))
     return {"seconds": seconds, "test_accuracy": with_tta, "test_accuracy_without_tta": without}
 
 

@@ -56,7 +56,7 @@ def main(config: ConfigDict, workdir: Workdir) -> None:
     run = Run(config, Workbench())
     folder = RunFolder.of(workdir, run.record)
     summary, _ = run.complete(folder, stop_on_signal())
-    if hosts.is_first():
+    if hosts.is_host0():
         print(
             f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
             f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
@@ -98,10 +98,10 @@ class Run:
         with contextlib.ExitStack() as held:
             held.enter_context(hosts.explaining_loss())
             held.enter_context(explaining_exhaustion())
-            if not (result := hosts.from_first(finished)):
+            if not (result := hosts.broadcast_from_host0(finished)):
                 trainer = self.bench.trainer(self.config)
-                hosts.from_first(lambda: held.enter_context(folder.claim(say)))
-                if not (result := hosts.from_first(finished)):
+                hosts.broadcast_from_host0(lambda: held.enter_context(folder.claim(say)))
+                if not (result := hosts.broadcast_from_host0(finished)):
                     return self._train(trainer, folder, held.enter_context(stopper))
         say(f"{folder.path} has already finished.")
         return Result(*result)
@@ -117,8 +117,8 @@ class Run:
                 scores, logits = loop.results(weights)
         except DivergedError as error:
             message = str(error)
-            hosts.from_first(lambda: folder.diverge(message))
-            hosts.from_first(lambda: write_run_report(folder))
+            hosts.broadcast_from_host0(lambda: folder.diverge(message))
+            hosts.broadcast_from_host0(lambda: write_run_report(folder))
             raise
         summary = scores | {
             **{f"test_{key}": value for key, value in balance(trainer.data.test.labels, logits.argmax(axis=1)).items()},
@@ -140,7 +140,7 @@ class Run:
                 folder.finish(summary)
             return [summary, loop.progress.history]
 
-        return Result(*hosts.from_first(finish))
+        return Result(*hosts.broadcast_from_host0(finish))
 
     def _start(self, trainer: Trainer, folder: RunFolder, checkpoints: Checkpoints, stop: Event) -> Loop:
         def open_folder() -> Any:
@@ -152,7 +152,7 @@ class Run:
             save_image_list(folder.path, trainer.data, pretrained.seen if pretrained else [])
             return start
 
-        start = hosts.from_first(open_folder)
+        start = hosts.broadcast_from_host0(open_folder)
         if self.config.profile:
             write_profile(trainer, folder.path / "profile")
             say(f"Wrote a profile to {folder.path / 'profile'}")
@@ -160,7 +160,7 @@ class Run:
 
 
 def require_same_everywhere(record: Record) -> None:
-    changes = identity.differences(hosts.from_first(lambda: identity.as_json(record)), record)
-    if hosts.highest(len(changes))[0]:
+    changes = identity.differences(hosts.broadcast_from_host0(lambda: identity.as_json(record)), record)
+    if hosts.all_max(len(changes))[0]:
         detail = f" Beside the first, in this one {'; '.join(changes)}." if changes else ""
         raise UserError(f"The processes were given different runs.{detail} Give each the same config and data.")

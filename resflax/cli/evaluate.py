@@ -9,7 +9,7 @@ import numpy as np
 from resflax.analysis.wording import accuracy_of, as_text, balance_of
 from resflax.data.dataset import Split, name_some
 from resflax.data.shapes import fit_all
-from resflax.data.sources import load_for_scoring
+from resflax.data.sources import load_for_evaluation
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
 from resflax.inference.load import load
@@ -20,7 +20,7 @@ from resflax.runs.location import Location
 from resflax.runs.own_data import own_data
 from resflax.runs.weights import finished_run
 from resflax.training.class_metrics import balance, class_scores, is_uneven
-from resflax.training.evaluation import Score
+from resflax.training.evaluation import Metrics
 
 
 def main(workdir: str, source: str | None, as_json: bool, trust_code: bool) -> None:
@@ -39,7 +39,7 @@ def own_test_set(folder: RunFolder) -> Split:
 
 def other_images(source: str, classifier: Classifier) -> Split:
     """Classes match by name, so the source may hold only some of them, in any order."""
-    (images, labels), names, notes = load_for_scoring(source, classifier.image_shape)
+    (images, labels), names, notes = load_for_evaluation(source, classifier.image_shape)
     for note in notes:
         say(note)
     known = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classifier.class_names)}
@@ -51,10 +51,10 @@ def other_images(source: str, classifier: Classifier) -> Split:
 
 def score(classifier: Classifier, split: Split, seen: list[int]) -> dict[str, Any]:
     logits, labels = classifier.score(split.images), split.labels
-    (loss, accuracy), predicted = Score.of(logits.mean, labels), logits.mean.argmax(axis=1)
+    (loss, accuracy), predicted = Metrics.of(logits.mean, labels), logits.mean.argmax(axis=1)
     scores: dict[str, Any] = {"accuracy": accuracy, "loss": loss, "examples": len(labels)}
     if len(classifier.views) > 1:
-        scores["accuracy_without_tta"] = Score.of(logits.plain, labels).accuracy
+        scores["accuracy_without_tta"] = Metrics.of(logits.plain, labels).accuracy
     if split.digests is not None and not (is_new := ~np.isin(split.digests, np.array(seen, np.uint64))).all():
         right = (predicted == labels)[is_new]
         scores["unseen"] = {"examples": len(right), "accuracy": float(right.mean()) if len(right) else None}

@@ -14,7 +14,7 @@ from resflax.runs.display import say
 from resflax.runs.folder import Record, RunFolder, read_manifest
 from resflax.runs.location import Location
 from resflax.runs.own_data import own_data
-from resflax.runs.weights import scored_in
+from resflax.runs.weights import evaluated_weights
 from resflax.training.task import Workbench
 
 
@@ -54,7 +54,7 @@ def from_checkpoint(folder: RunFolder, record: Record, trust_code: bool) -> tupl
     config = settings_of(record)
     config.init_from, config.train.freeze = None, None  # The checkpoint has all the weights.
     trainer, finished = Workbench(data).trainer(config), folder.summary() is not None
-    weights = shaped_like(trainer.state_shapes().variables, scored_in(items, finished))
+    weights = shaped_like(trainer.state_shapes().variables, evaluated_weights(items, finished))
     split = "validation" if data.validation and not finished else "test"
     logits = trainer.logits(trainer.devices.put(weights), split)
     step = int(items["state"]["step"])

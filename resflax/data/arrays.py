@@ -66,7 +66,7 @@ def read_npz(path: Path) -> Dataset:
         return from_arrays(arrays)
 
 
-def read_npz_for_scoring(path: Path) -> tuple[Split, tuple[str, ...]]:
+def read_npz_for_evaluation(path: Path) -> tuple[Split, tuple[str, ...]]:
     """The test split alone, which is all that the file need hold, and the names of the classes that it has."""
     with open_npz(path) as arrays:
         require_keys(arrays, KEYS[2:])

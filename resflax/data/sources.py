@@ -10,9 +10,9 @@ import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from resflax.data.arrays import from_arrays, read_npz, read_npz_for_scoring
+from resflax.data.arrays import from_arrays, read_npz, read_npz_for_evaluation
 from resflax.data.dataset import Dataset, Shape, Split, select
-from resflax.data.files.folders import load_folder, load_folder_for_scoring
+from resflax.data.files.folders import load_folder, load_folder_for_evaluation
 from resflax.data.files.notes import notes_on_copies
 from resflax.data.files.stored import Stored
 from resflax.data.shapes import Wanted, fit_all
@@ -39,10 +39,10 @@ def load_dataset(
     return dataclasses.replace(chosen, **fitted)
 
 
-def load_for_scoring(source: str, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
+def load_for_evaluation(source: str, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
     """The test images of `source`, the names of their classes, and any notes. Arrays keep their own shape."""
     if path := local(source):
-        return load_folder_for_scoring(path, shape) if path.is_dir() else (*read_npz_for_scoring(path), [])
+        return load_folder_for_evaluation(path, shape) if path.is_dir() else (*read_npz_for_evaluation(path), [])
     data = load_source(source, None, Wanted(trained_on=shape))
     return data.test, data.class_names, [*data.notes]
 

@@ -22,7 +22,7 @@ from resflax.ops.rules import Ops
 from resflax.runs.weights import Weights
 from resflax.runtime.devices import Devices
 from resflax.runtime.threads import CORES, ahead
-from resflax.training.evaluation import Logits, Scorer, View, probabilities
+from resflax.training.evaluation import Evaluator, Logits, View, probabilities
 
 
 class Prediction(NamedTuple):
@@ -50,7 +50,7 @@ class Classifier:
         self.variables = shaped_like(dict(shapes), weights.arrays)
         self.params = self.variables["params"]
         self._devices = devices = Devices(jax.local_devices()[:1])
-        self._scorer = Scorer(tuned, hardware, devices, batch_size, views)
+        self._evaluator = Evaluator(tuned, hardware, devices, batch_size, views)
         self._on_device = devices.put(self.variables)
 
     def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:
@@ -80,7 +80,7 @@ class Classifier:
     ) -> Iterator[tuple[list[str | None], np.ndarray]]:
         """Paths and logits, a batch at a time. The next batches are decoded meanwhile."""
         inputs = list_inputs(images, self.image_shape)
-        size = self._scorer.size_for(len(inputs))
+        size = self._evaluator.size_for(len(inputs))
 
         def read(image: Input) -> tuple[str | None, np.ndarray | UnreadableError]:
             path = image if isinstance(image, str) else None
@@ -106,7 +106,7 @@ class Classifier:
 
     def score(self, pixels: Any, size: int | None = None, variables: Variables | None = None) -> Logits:
         """For NHWC bytes that have `image_shape` already."""
-        return self._scorer.logits(self._devices.put(variables) if variables else self._on_device, pixels, size=size)
+        return self._evaluator.logits(self._devices.put(variables) if variables else self._on_device, pixels, size=size)
 
     def export(self, path: str | os.PathLike[str]) -> float:
         """Write an `.onnx` or `.safetensors` file, and return the largest error in its logits."""

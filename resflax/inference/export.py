@@ -44,7 +44,7 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
 
 
 def answer(classifier: Classifier, variables: dict[str, object], images: Images) -> Features:
-    """What `Scorer` finds view by view, as one pure function."""
+    """What `Evaluator` finds view by view, as one pure function."""
     views = jnp.concatenate([show(images, view) for view in classifier.views])
     logits = eval_step(classifier.network, variables, views)
     return logits.reshape(len(classifier.views), len(images), -1).mean(axis=0) if len(classifier.views) > 1 else logits

@@ -18,7 +18,7 @@ from resflax.runs.display import say
 from resflax.runs.folder import Record, RunFolder
 from resflax.runs.location import Location
 from resflax.runs.weights import finished_run, load_weights
-from resflax.training.evaluation import scoring_batch, views_of
+from resflax.training.evaluation import eval_batch_size, views_of
 
 
 def load(workdir: str | os.PathLike[str], trust_code: bool = False) -> Classifier:
@@ -37,7 +37,7 @@ def load(workdir: str | os.PathLike[str], trust_code: bool = False) -> Classifie
         )
     hardware.prepare_process()
     weights, device = load_weights(folder, say), hardware.detect("float32", config.deterministic)
-    size = scoring_batch(device, weights.image_shape, config.train.batch_size // config.train.accumulate)
+    size = eval_batch_size(device, weights.image_shape, config.train.batch_size // config.train.accumulate)
 
     def build() -> Classifier:
         return Classifier(config.model, weights, views_of(config.test.mirror, config.test.shift), device, size)

@@ -18,7 +18,7 @@ from resflax.runs.progress import Progress, from_items, to_items
 from resflax.runtime import hosts
 from resflax.runtime.devices import on_host
 from resflax.training.compiled import Trainer
-from resflax.training.evaluation import Logits, Score
+from resflax.training.evaluation import Logits, Metrics
 from resflax.training.state import Tally, TrainState
 
 CALL_SECONDS = 1.0
@@ -69,8 +69,8 @@ class Loop:
             labels = trainer.data.splits()[split].labels
             logits = self.test_logits or trainer.logits(variables, split, self.check_in)
             if has_views:
-                scores[f"{split}_accuracy_without_tta"] = Score.of(logits.plain, labels).accuracy
-            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Score.of(logits.mean, labels)
+                scores[f"{split}_accuracy_without_tta"] = Metrics.of(logits.plain, labels).accuracy
+            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Metrics.of(logits.mean, labels)
         return scores | {
             "epoch": epoch,
             "steps": self.step,
@@ -103,7 +103,7 @@ class Loop:
         if split == "test" and number == trainer.epochs:
             self.test_logits = trainer.logits(variables, split, self.check_in)
         logits = self.test_logits.plain if self.test_logits else trainer.quick_logits(variables, split, self.check_in)
-        score = Score.of(logits, trainer.data.splits()[split].labels[: len(logits)])
+        score = Metrics.of(logits, trainer.data.splits()[split].labels[: len(logits)])
         self.require_finite(score.loss)
         if split == "validation" and all(score.accuracy >= row["validation_accuracy"] for row in progress.history):
             progress.best, progress.best_epoch = on_host(variables), number
@@ -125,11 +125,13 @@ class Loop:
     def check_in(self) -> None:
         """Between calls: agree with the other processes on whether to save or stop, and on the next call's length."""
         due = time.monotonic() - self.saved_at >= self.save_every
-        stop, save, self.seconds_per_step = hosts.highest(self.stop.is_set(), due, self.seconds_per_step)
+        stop, save, self.seconds_per_step = hosts.all_max(self.stop.is_set(), due, self.seconds_per_step)
         if stop or save:
             self.save()
         if stop:
-            hosts.from_first(self.checkpoints.wait)  # A scheduler may kill the whole job once one process exits.
+            hosts.broadcast_from_host0(
+                self.checkpoints.wait
+            )  # A scheduler may kill the whole job once one process exits.
             raise StoppedError(f"Stopped and saved at step {self.step:,}. Run the same command to resume.")
 
     def save(self) -> None:

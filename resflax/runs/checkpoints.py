@@ -50,7 +50,7 @@ class Checkpoints:
         if saving:
             saving.result()
 
-    @hosts.first_only
+    @hosts.host0_only
     def save(self, number: int, items: Items) -> None:
         """Start to save, and return without waiting for the disk."""
         self.wait()

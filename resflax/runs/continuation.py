@@ -26,7 +26,7 @@ class Parent:
 
     def __init__(self, path: str) -> None:
         self.folder = RunFolder(Location.of(path))
-        record, summary = hosts.from_first(lambda: [self.folder.record(), self.folder.summary()])
+        record, summary = hosts.broadcast_from_host0(lambda: [self.folder.record(), self.folder.summary()])
         if not (record and summary):
             problem = "has not finished. Run its own command again first" if record else "holds no run"
             raise UserError(f"continue_from: {path} {problem}.")

@@ -11,7 +11,7 @@ from resflax.runtime import hosts
 BAR = "{percentage:3.0f}% {bar} step {n:,} of {total:,}, {remaining} left"
 
 
-@hosts.first_only
+@hosts.host0_only
 def say(text: str) -> None:
     """Print a line above the progress bar."""
     tqdm.write(text, file=sys.stderr)
@@ -30,7 +30,7 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
-    @hosts.first_only
+    @hosts.host0_only
     def start(self, step: int, history: list[Row]) -> None:
         if step:
             say(f"Resuming from step {step:,}.")

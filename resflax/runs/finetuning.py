@@ -27,7 +27,7 @@ class Pretrained:
 
     def __init__(self, source: str) -> None:
         try:
-            found = hosts.from_first(lambda: as_message(source))
+            found = hosts.broadcast_from_host0(lambda: as_message(source))
         except UserError as error:
             raise UserError(f"init_from: {error}") from error
         self.source, self.arrays, self.settings = source, found["arrays"], with_defaults(found["settings"])

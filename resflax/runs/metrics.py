@@ -36,7 +36,7 @@ class MetricsWriter:
         self._writer.shutdown()
         self._raise_failures()
 
-    @hosts.first_only
+    @hosts.host0_only
     def write(self, history: list[Row]) -> None:
         self._raise_failures()
         self._history = list(history)

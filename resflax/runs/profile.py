@@ -33,7 +33,7 @@ def write_profile(trainer: Trainer, folder: Location) -> None:
         f"{time / STEPS / 1000:9.3f}  {time / total:6.1%}  {name}\n"
         for name, time in sorted(microseconds.items(), key=lambda item: -item[1])
     ]
-    if hosts.is_first():
+    if hosts.is_host0():
         (folder / "kernels.txt").write("".join(["  ms/step   share  layer [kernel]\n", *rows]))
         (folder / "trace.json.gz").write(gzip.compress(json.dumps(trace).encode()))
 

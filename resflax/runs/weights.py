@@ -55,7 +55,7 @@ def save_weights(folder: Location, weights: Weights) -> None:
     (folder / FILE).write(weights.to_bytes())
 
 
-def scored_in(items: dict[str, dict[str, Any]], finished: bool) -> Arrays:
+def evaluated_weights(items: dict[str, dict[str, Any]], finished: bool) -> Arrays:
     """The weights in a checkpoint that count: a finished run's best on validation, or else any average, or the last."""
     if finished and "best" in items:
         return items["best"]
@@ -83,7 +83,7 @@ def load_weights(folder: RunFolder, say: Callable[[str], None]) -> Weights:
         from resflax.runs.checkpoints import Checkpoints  # Orbax is slow to import.
 
         items = Checkpoints(folder.path).restore(say)
-        arrays = scored_in(items, finished=True) if items else {}
+        arrays = evaluated_weights(items, finished=True) if items else {}
         if weights_sha256(arrays) != summary["weights_sha256"]:
             raise UserError(f"The weights that {folder.path} scored are missing or damaged. Copy the folder again.")
     return Weights.of(record, arrays)

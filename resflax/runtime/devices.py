@@ -19,19 +19,19 @@ class Devices:
         mesh = Mesh(np.array(devices or jax.devices()), ("batch",))
         self.count = mesh.size
         self.replicated = NamedSharding(mesh, PartitionSpec())
-        self.sliced = NamedSharding(mesh, PartitionSpec("batch"))
+        self.batch_sharding = NamedSharding(mesh, PartitionSpec("batch"))
 
     def put(self, tree: Any) -> Any:
         """Copy NumPy arrays, which every process must hold alike, to each device."""
         return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.replicated, np.asarray(x)), tree)
 
-    def put_sliced(self, batch: np.ndarray) -> jax.Array:
+    def put_sharded(self, batch: np.ndarray) -> jax.Array:
         """Copy each device its slice of `batch`."""
-        return jax.make_array_from_callback(batch.shape, self.sliced, batch.__getitem__)
+        return jax.make_array_from_callback(batch.shape, self.batch_sharding, batch.__getitem__)
 
-    def share_out(self, batch: jax.Array) -> jax.Array:
+    def shard_batch(self, batch: jax.Array) -> jax.Array:
         """Within a step: give each device its slice of `batch`."""
-        return jax.lax.with_sharding_constraint(batch, self.sliced)
+        return jax.lax.with_sharding_constraint(batch, self.batch_sharding)
 
 
 def on_host(tree: Any) -> Any:

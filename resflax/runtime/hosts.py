@@ -1,6 +1,6 @@
 """Several processes, one run. The first does all the reading, writing and talking, and tells the others what it found.
 
-Every process must call `from_first` and `highest` at the same points. With one process they cost nothing.
+Every process must call `broadcast_from_host0` and `all_max` at the same points. With one process they cost nothing.
 """
 
 import contextlib
@@ -65,22 +65,22 @@ def explaining_loss() -> Iterator[None]:
         ) from error
 
 
-def is_first() -> bool:
+def is_host0() -> bool:
     return jax.process_index() == 0
 
 
-def first_only(function: Callable[P, None]) -> Callable[P, None]:
+def host0_only(function: Callable[P, None]) -> Callable[P, None]:
     """Decorates a function that the other processes skip."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        if is_first():
+        if is_host0():
             function(*args, **kwargs)
 
     return guarded
 
 
-def from_first(function: Callable[[], T]) -> T:
+def broadcast_from_host0(function: Callable[[], T]) -> T:
     """Call `function` in the first process, and give every process its result or its `UserError`.
 
     The result may hold dicts, lists, numbers, text and NumPy arrays.
@@ -88,7 +88,7 @@ def from_first(function: Callable[[], T]) -> T:
     if jax.process_count() == 1:
         return function()
     outcome: dict[str, Any] = {}
-    if is_first():
+    if is_host0():
         try:
             outcome["result"] = function()
         except UserError as error:
@@ -104,7 +104,7 @@ def from_first(function: Callable[[], T]) -> T:
     return outcome["result"]
 
 
-def highest(*values: float) -> list[float]:
+def all_max(*values: float) -> list[float]:
     """The largest of each value over the processes."""
     if jax.process_count() == 1:
         return list(values)

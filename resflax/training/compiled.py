@@ -21,7 +21,7 @@ from resflax.models.network import Variables
 from resflax.runs.weights import Arrays
 from resflax.runtime.memory import require_memory
 from resflax.training.batches import stretches
-from resflax.training.evaluation import Logits, Scorer, View, scoring_batch
+from resflax.training.evaluation import Evaluator, Logits, View, eval_batch_size
 from resflax.training.optimizers import require_rate_outside_state
 from resflax.training.state import TrainState
 from resflax.training.step import (
@@ -77,11 +77,11 @@ class Trainer:
         self._init = hardware.jit_one_off(functools.partial(initial_state, recipe), out_shardings=replicated)
         self._shuffle = jax.jit(shuffled_batches, static_argnums=(2, 3), out_shardings=replicated)
         self._gradient_sizes = hardware.jit(functools.partial(gradient_sizes, recipe), in_shardings=replicated)
-        size = scoring_batch(hardware, data.image_shape, batch_size // recipe.accumulate // self.devices.count)
-        self._exact = Scorer(recipe.exact_network, hardware, self.devices, size, self.views)
+        size = eval_batch_size(hardware, data.image_shape, batch_size // recipe.accumulate // self.devices.count)
+        self._exact = Evaluator(recipe.exact_network, hardware, self.devices, size, self.views)
         in_float32 = jnp.dtype(recipe.network.dtype) == jnp.float32
         is_same = in_float32 and len(self.views) == 1
-        self._quick = self._exact if is_same else Scorer(recipe.network, hardware, self.devices, size)
+        self._quick = self._exact if is_same else Evaluator(recipe.network, hardware, self.devices, size)
         self._traced = {scale: self._trace(scale) for scale in dict.fromkeys(self.scales)}
         self._forward_flops = {scale: self._count_flops(scale) for scale in {1.0, *self.scales}}
         self._compiled: dict[float, jax.stages.Compiled] = {}

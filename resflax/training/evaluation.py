@@ -17,13 +17,13 @@ from resflax.ops.loss import cross_entropy
 from resflax.runtime.devices import Devices
 
 
-class Score(NamedTuple):
+class Metrics(NamedTuple):
     loss: float
     """Mean cross-entropy."""
     accuracy: float
 
     @classmethod
-    def of(cls, logits: np.ndarray, labels: np.ndarray) -> "Score":
+    def of(cls, logits: np.ndarray, labels: np.ndarray) -> "Metrics":
         losses = np.asarray(jax.jit(cross_entropy)(logits, labels), np.float64)
         return cls(float(losses.mean()), float(np.mean(logits.argmax(axis=-1) == labels)))
 
@@ -64,7 +64,7 @@ def eval_step(network: Network, variables: Variables, images: Images) -> Feature
     return jnp.asarray(network.apply(variables, images, train=False))
 
 
-def scoring_batch(hardware: Hardware, shape: Shape, trained_at_once: int) -> int:
+def eval_batch_size(hardware: Hardware, shape: Shape, trained_at_once: int) -> int:
     """Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do."""
     fitting = 2 ** math.floor(math.log2(max(hardware.eval_pixels / math.prod(shape[:2]), 1)))
     return min(hardware.eval_batch_size, fitting, 4 * trained_at_once)
@@ -75,7 +75,7 @@ def batch_from(images: Images, start: jax.Array, size: int) -> Images:
     return images.at[start + jnp.arange(size)].get(mode="clip")
 
 
-class Scorer:
+class Evaluator:
     """`batch_size` is for each device. Every view of every batch goes through one program, wherever the images lie."""
 
     def __init__(
@@ -84,11 +84,11 @@ class Scorer:
         self._batch_size, self._devices, self._views = batch_size, devices, views
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
         self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
-        placed = {"in_shardings": (devices.replicated, devices.sliced), "out_shardings": devices.replicated}
+        placed = {"in_shardings": (devices.replicated, devices.batch_sharding), "out_shardings": devices.replicated}
         self._jitted, self._hardware = hardware.jit(functools.partial(eval_step, network), **placed), hardware
         self._compiled: dict[int, jax.stages.Compiled] = {}
-        self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.sliced)
-        self._show = jax.jit(show, static_argnums=1, out_shardings=devices.sliced)
+        self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.batch_sharding)
+        self._show = jax.jit(show, static_argnums=1, out_shardings=devices.batch_sharding)
 
     def size_for(self, images: int) -> int:
         """The batch for so many images. A few are rounded up to a power of two, since each size is compiled anew."""
@@ -105,7 +105,7 @@ class Scorer:
                 if isinstance(images, jax.Array):
                     batch = self._batch_from(images, start, size)
                 else:
-                    batch = self._devices.put_sliced(images[np.arange(start, start + size).clip(max=len(images) - 1)])
+                    batch = self._devices.put_sharded(images[np.arange(start, start + size).clip(max=len(images) - 1)])
                 for view in self._views:
                     found.append(self._step(variables, batch if view == View() else self._show(batch, view)))
                     jax.block_until_ready(found[-2:-1])  # Stay one batch ahead of the device, and no more.

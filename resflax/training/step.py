@@ -11,7 +11,7 @@ from jax import lax
 
 from resflax.data.augment import mixup, shrink
 from resflax.models.network import Network, Variables
-from resflax.models.pretrained.transfer import transplant
+from resflax.models.pretrained.transfer import load_pretrained
 from resflax.models.weights import by_name
 from resflax.ops.arrays import Features, Images, PerExample
 from resflax.ops.norm import warming_decay
@@ -73,7 +73,7 @@ class Keys(NamedTuple):
 def initial_state(recipe: Recipe, seed: jax.Array, images: Images, trained: Arrays | None = None) -> TrainState:
     variables = dict(recipe.network.init(Keys.of(seed).init, images, train=False))
     if trained:
-        variables = transplant(variables, trained, recipe.head)
+        variables = load_pretrained(variables, trained, recipe.head)
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         variables=variables,
@@ -129,11 +129,11 @@ def backpropagate(
     augment_key, dropout_key, partner_key, share_key = jax.random.split(key, 4)
 
     def examples(key: jax.Array, places: PerExample) -> tuple[Images, PerExample]:
-        places = recipe.devices.share_out(places)
+        places = recipe.devices.shard_batch(places)
         indices = epoch.batches.ravel()[places]
         images = epoch.images[places % len(epoch.images) if recipe.streams else indices]
         images = recipe.augment(key, images, indices, state.step // len(epoch.batches))
-        return recipe.devices.share_out(shrink(images, recipe.scale)), epoch.labels[indices]
+        return recipe.devices.shard_batch(shrink(images, recipe.scale)), epoch.labels[indices]
 
     with jax.named_scope("batch"):
         images, labels = examples(augment_key, batch)

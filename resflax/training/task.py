@@ -106,7 +106,7 @@ def build_recipe(config: ConfigDict, data: Dataset, device: hardware.Hardware, d
         mixup=config.augment.mixup,
         accumulate=config.train.accumulate,
         average=config.train.average,
-        streams=bool(hosts.highest(is_large if config.data.stream is None else config.data.stream)[0]),
+        streams=bool(hosts.all_max(is_large if config.data.stream is None else config.data.stream)[0]),
         head=head,
         frozen_statistics=bool(config.train.freeze),
     )

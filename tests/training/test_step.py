@@ -15,7 +15,7 @@ from resflax.models.weights import shaped_like
 from resflax.runtime.devices import Devices, on_host
 from resflax.runtime.memory import explaining_exhaustion
 from resflax.training.compiled import Trainer
-from resflax.training.evaluation import Score, Scorer
+from resflax.training.evaluation import Evaluator, Metrics
 from resflax.training.state import Tally
 from resflax.training.step import shuffled_batches, train_step, train_steps
 from resflax.training.task import build_recipe
@@ -161,10 +161,10 @@ def test_every_test_image_counts_once(batch_size):
     recipe, trainer = trainer_for(tiny(), device)
     variables, images, labels = trainer.initial_state().variables, data["x_test"], data["y_test"]
     logits = jax.jit(lambda: recipe.network.apply(variables, images, False))()
-    scorer = Scorer(recipe.network, device, recipe.devices, batch_size)
-    from_host, from_device = (scorer.logits(variables, x).mean for x in (images, recipe.devices.put(images)))
+    evaluator = Evaluator(recipe.network, device, recipe.devices, batch_size)
+    from_host, from_device = (evaluator.logits(variables, x).mean for x in (images, recipe.devices.put(images)))
     np.testing.assert_array_equal(from_host, from_device)
-    score = Score.of(from_host, labels)
+    score = Metrics.of(from_host, labels)
     assert score.accuracy == np.mean(np.array(logits).argmax(axis=1) == labels)
     assert score.loss == pytest.approx(
         float(optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()), 1e-5
@@ -185,7 +185,7 @@ def test_test_time_augmentation_averages_six_views_and_is_shown_beside_the_plain
     views = np.concatenate([padded[:, i : i + 8, i : i + 8][:, :, ::way] for i in range(3) for way in (1, -1)])
     logits = np.asarray(jax.jit(lambda: trainer.recipe.network.apply(variables, views, False))()).reshape(6, 37, 3)
     assert (summary["test_loss"], summary["test_accuracy"]) == pytest.approx(
-        Score.of(logits.mean(axis=0), DATA["y_test"]), 1e-4
+        Metrics.of(logits.mean(axis=0), DATA["y_test"]), 1e-4
     )
     assert summary["test_accuracy_without_tta"] == history[-1]["test_accuracy"]
     assert (

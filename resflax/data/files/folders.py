@@ -43,7 +43,7 @@ def load_folder(root: Path, wanted: Wanted) -> Dataset:
     return Dataset(splits["train"], splits["test"], names, splits.get("validation"), tuple(notes))
 
 
-def load_folder_for_scoring(root: Path, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
+def load_folder_for_evaluation(root: Path, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
     """Its test folder, or else its validation folder, or else all of it, with its class names and any notes."""
     listing = list_folder(root)
     split, classes = [*listing.splits.items()][-1]

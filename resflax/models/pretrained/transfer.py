@@ -13,7 +13,7 @@ def layer_of(name: str) -> str:
     return name.partition(".")[2].rpartition(".")[0]
 
 
-def transplant(fresh: Variables, trained: Arrays, head: str) -> Variables:
+def load_pretrained(fresh: Variables, trained: Arrays, head: str) -> Variables:
     """The head starts at zero. A random one would send large and meaningless gradients into the trained body."""
     arrays = by_name(fresh)
     ours, theirs = ({name: x.shape for name, x in a.items() if layer_of(name) != head} for a in (arrays, trained))
