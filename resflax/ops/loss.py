@@ -28,8 +28,19 @@ def cross_entropy_backward(dy: PerExample, logits: Features, labels: PerExample,
     return dy[:, None] * (jnp.exp(log_softmax(logits)) - targets(logits, labels, smoothing))
 
 
+def soft_cross_entropy(logits: Features, targets: Features) -> PerExample:
+    """Cross-entropy against a row of weights for each example, such as mixed labels or a teacher's probabilities."""
+    return -(targets * log_softmax(logits)).sum(axis=-1)
+
+
+def soft_cross_entropy_backward(dy: PerExample, logits: Features, targets: Features) -> tuple[Features, Features]:
+    """A row of targets need not sum to one, so its sum scales the predicted probabilities."""
+    log_p = log_softmax(logits)
+    return dy[:, None] * (targets.sum(axis=-1, keepdims=True) * jnp.exp(log_p) - targets), -dy[:, None] * log_p
+
+
 def mean(losses: PerExample) -> jax.Array:
-    """A batch's loss."""
+    """Average the examples' losses into the batch's."""
     return jnp.mean(losses)
 
 

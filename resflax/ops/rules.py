@@ -12,7 +12,14 @@ from resflax.ops.arrays import is_float
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
 from resflax.ops.dropout import dropout, dropout_backward
-from resflax.ops.loss import cross_entropy, cross_entropy_backward, mean, mean_backward
+from resflax.ops.loss import (
+    cross_entropy,
+    cross_entropy_backward,
+    mean,
+    mean_backward,
+    soft_cross_entropy,
+    soft_cross_entropy_backward,
+)
 from resflax.ops.norm import batch_norm, batch_norm_backward, moments, normalize, normalize_backward
 from resflax.ops.patches import patch_conv, patch_conv_backward
 from resflax.ops.pool import avg_pool, avg_pool_backward, global_pool, global_pool_backward, max_pool, max_pool_backward
@@ -65,6 +72,7 @@ class Ops:
     dropout: Op = Op(dropout, dropout_backward)
     pad_shortcut: Op = Op(pad_shortcut, pad_shortcut_backward)
     cross_entropy: Op = Op(cross_entropy, cross_entropy_backward)
+    soft_cross_entropy: Op = Op(soft_cross_entropy, soft_cross_entropy_backward)
     mean: Op = Op(mean, mean_backward)
     moments: Callable[[jax.Array], tuple[jax.Array, jax.Array]] = moments
     """The statistics as `batch_norm` computes them, so that the running averages can share its work."""

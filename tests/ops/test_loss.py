@@ -6,7 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resflax.ops.loss import cross_entropy, cross_entropy_backward, mean, mean_backward
+from resflax.ops.loss import (
+    cross_entropy,
+    cross_entropy_backward,
+    mean,
+    mean_backward,
+    soft_cross_entropy,
+    soft_cross_entropy_backward,
+)
 from tests.helpers import assert_backward, assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -18,6 +25,13 @@ def test_cross_entropy_at_any_scale(batch, classes, scale, smoothing):
     targets = optax.smooth_labels(np.eye(classes)[labels], smoothing)
     assert_close(cross_entropy(logits, labels, smoothing=smoothing), optax.softmax_cross_entropy(logits, targets))
     assert_backward(cross_entropy, cross_entropy_backward, logits, labels, smoothing=smoothing)
+
+
+@given(st.integers(1, 4), st.integers(2, 6), st.sampled_from([0, 1, 1e3]))
+def test_soft_cross_entropy_with_targets_of_any_sum(batch, classes, scale):
+    logits, targets = scale * normal(batch, classes), normal(batch, classes, seed=1) ** 2
+    assert_close(soft_cross_entropy(logits, targets), optax.softmax_cross_entropy(logits, targets))
+    assert_backward(soft_cross_entropy, soft_cross_entropy_backward, logits, targets)
 
 
 def test_cross_entropy_equals_the_naive_formula():

@@ -33,6 +33,7 @@ EXAMPLES = {
     "dropout": ((IMAGES, normal(*IMAGES.shape, seed=1) > 0), {"rate": 0.5}),
     "pad_shortcut": ((IMAGES,), {"features": 5, "stride": 2}),
     "cross_entropy": ((normal(3, 4), np.array([1, 3, 0])), {"smoothing": 0.1}),
+    "soft_cross_entropy": ((normal(3, 4), normal(3, 4, seed=1) ** 2), {}),
     "mean": ((normal(5),), {}),
 }
 OP_FILES = sorted(path for path in Path(resflax.ops.__file__).parent.rglob("*.py") if path.parent.name != "checks")
