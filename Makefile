@@ -11,7 +11,7 @@ STAMP = $(VENV)/.installed-$(subst $() ,-,$(strip base $(CUDA) $(EXTRAS) $(1)))
 INSTALL = $(UV) pip install --quiet --python $(VENV) --compile-bytecode --constraint requirements.lock \
 	--editable . --requirements pyproject.toml $(addprefix --extra=,$(CUDA) $(EXTRAS) $(1))
 
-.PHONY: train test lint lock
+.PHONY: train test lint lock release
 
 train: $(call STAMP)
 	@$(VENV)/bin/python -m resflax.main $(ARGS)
@@ -27,6 +27,10 @@ lint: $(call STAMP,dev)
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade --no-annotate \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+# For a release only. In a fork it would hide your edits from the identity of your runs.
+release:
+	$(PYTHON) -c 'from resflax.config import release; release.MANIFEST.write_text(release.manifest())'
 
 $(UV):
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,8 @@ import jax
 
 import resflax
 from benchmarks.cases import RESNET20
-from resflax.training.task import Workbench
+from resflax.training.compiled import program_text
+from resflax.training.initialize import count_parameters
 
 KINDS = "all-reduce|all-gather|all-to-all|collective-permute|collective-broadcast|reduce-scatter"
 
@@ -28,8 +29,6 @@ def collectives(program: str) -> dict[str, int]:
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
-    bench = Workbench([RESNET20.data(8)] * 2)
     for name in sys.argv[1:]:
-        trainer = bench.trainer(resflax.get_config(name))
-        trainer.compile()
-        print(f"{name}: {trainer.parameters:,} parameters; bytes a step: {collectives(trainer.program_text())}")
+        task = resflax.build_task(resflax.get_config(name), [RESNET20.data(8)] * 2)
+        print(f"{name}: {count_parameters(task):,} parameters; bytes a step: {collectives(program_text(task))}")

@@ -19,8 +19,8 @@ import resflax
 from benchmarks.cases import CASES
 from benchmarks.peers.ours import build
 from resflax import hardware
-from resflax.runs.active import Loop
-from resflax.runs.display import Display
+from resflax.runs.active import ActiveRun
+from resflax.runs.display import TerminalDisplay
 from resflax.runs.metrics import MetricsWriter
 
 
@@ -63,7 +63,7 @@ def bookkeeping(case: str, batches: str) -> dict[str, float]:
             started = time.perf_counter()
             method(owner, *args)
             if kind == "checkpoint":
-                owner.checkpoints.wait()
+                owner._checkpoints.wait()
             spent[kind] += time.perf_counter() - started
 
         return wrapper
@@ -71,8 +71,8 @@ def bookkeeping(case: str, batches: str) -> dict[str, float]:
     config = resflax.get_config(CASES[case].config)
     period = config.checkpoint.every_seconds
     config.train.epochs, config.checkpoint.every_seconds = 2, 1e9  # So that there is one save, at the end.
-    methods = [(Loop, "save", "checkpoint"), (MetricsWriter, "_catch_up", "logging")]
-    methods += [(Display, "row", "logging"), (Display, "advance", "logging")]
+    methods = [(ActiveRun, "_save", "checkpoint"), (MetricsWriter, "_catch_up", "logging")]
+    methods += [(TerminalDisplay, "add_row", "logging"), (TerminalDisplay, "advance", "logging")]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
         for owner, name, kind in methods:
             patches.enter_context(mock.patch.object(owner, name, timed(kind, getattr(owner, name))))

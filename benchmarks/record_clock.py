@@ -12,27 +12,29 @@ import sys
 import time
 
 import resflax
-from resflax.config.loading import overridden
-from resflax.training.compiled import Trainer
+from resflax.config.loading import changed, overridden
+from resflax.training.batches import chunks
+from resflax.training.compiled import compile_steps, take_steps
 from resflax.training.evaluation import Metrics
-from resflax.training.task import Workbench
+from resflax.training.task import Task
 
 
-def timed_run(trainer: Trainer) -> dict[str, float]:
-    started, state = time.perf_counter(), trainer.initial_state()
-    for index, scale in enumerate(trainer.scales):
-        state = trainer.advance(state, trainer.epoch(index), trainer.steps_per_epoch, scale)
-    plain, with_views = trainer.logits(state.scored, "test")
+def timed_run(task: Task) -> dict[str, float]:
+    started, state, step = time.perf_counter(), resflax.init_state(task), 0
+    for epoch in range(task.config.train.epochs):
+        for chunk, end in chunks(task, epoch, step):
+            state, step = take_steps(task, state, chunk, end - step), end
+    plain, with_views = task.evaluator.logits(state.eval_variables, task.splits["test"].images)
     seconds = time.perf_counter() - started
-    with_tta, without = (Metrics.of(logits, trainer.data.test.labels).accuracy for logits in (with_views, plain))
+    with_tta, without = (Metrics.of(logits, task.data.test.labels).accuracy for logits in (with_views, plain))
     return {"seconds": seconds, "test_accuracy": with_tta, "test_accuracy_without_tta": without}
 
 
 def main(seeds: int, settings: list[str]) -> None:
     config = overridden(resflax.get_config("cifar10_fast"), dict(text.split("=", 1) for text in settings))
-    trainer = Workbench().trainer(config)
-    trainer.compile()
-    _, *runs = [timed_run(trainer.at(seed, trainer.rate)) for seed in [0, *range(seeds)]]
+    task = resflax.build_task(config)
+    compile_steps(task)
+    _, *runs = [timed_run(task.for_config(changed(config, {"seed": seed}))) for seed in [0, *range(seeds)]]
     print(json.dumps({"seeds": seeds} | {key: statistics.mean(run[key] for run in runs) for key in runs[0]}))
 
 

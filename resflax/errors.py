@@ -1,5 +1,9 @@
 """The exceptions that the command line turns into a message and an exit status."""
 
+import sysconfig
+import traceback
+from pathlib import Path
+
 
 class UserError(ValueError):
     """A mistake in a setting or a file. The message names the cause and the remedy."""
@@ -22,5 +26,23 @@ class StoppedError(Exception):
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error in brief, to quote within one of ours."""
+    """Return the first line of a library's error, to quote within one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def explain(error: BaseException) -> str:
+    """Return the first line of `error` and, if it arose in the user's own code, their line as a traceback shows it."""
+    frame = users_frame(error)
+    return "\n".join([first_line(error), *traceback.format_list([frame] if frame else [])]).rstrip()
+
+
+def users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """Return the innermost frame of `error` that lies outside Python, resflax and installed packages."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return next((frame for frame in reversed(frames) if frame.line and not is_installed(frame.filename)), None)
+
+
+def is_installed(file: str) -> bool:
+    """Return True if `file` is part of Python, of resflax or of an installed package."""
+    path, homes = Path(file), (Path(__file__).parent, Path(sysconfig.get_path("stdlib")))
+    return any(map(path.is_relative_to, homes)) or bool({"site-packages", "dist-packages"} & {*path.parts})

@@ -1,166 +1,157 @@
-"""`resflax train`: trains a config, or resumes it."""
+"""One whole run, from top to bottom. docs/code.md says where each part of it lives."""
 
-import contextlib
-from threading import Event
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from resflax.analysis.inspection import gather_details
+from resflax.analysis.inspection import gather_details, gradient_details
+from resflax.analysis.notebook import Result
 from resflax.analysis.run_report import write_run_report
-from resflax.analysis.wording import accuracy_of, balance_of
-from resflax.config.loading import checked, flatten
-from resflax.errors import DivergedError, UserError
-from resflax.models.weights import by_name, weights_sha256
-from resflax.runs import identity
-from resflax.runs.active import Loop
-from resflax.runs.announcement import announce
-from resflax.runs.checkpoints import Checkpoints
-from resflax.runs.continuation import Parent
+from resflax.config.loading import checked
+from resflax.errors import DivergedError
+from resflax.models.network import Variables
+from resflax.models.weights import weights_sha256
+from resflax.runs.active import ActiveRun, Signals, open_run
 from resflax.runs.details import save_details
-from resflax.runs.display import Display, say
-from resflax.runs.folder import Record, Row, RunFolder, Workdir, describe_run
-from resflax.runs.image_list import save_image_list
-from resflax.runs.metrics import MetricsWriter
-from resflax.runs.profile import write_profile
-from resflax.runs.weights import Weights, save_weights
+from resflax.runs.folder import Workdir
+from resflax.runs.spec import RunSpec, specify
+from resflax.runs.stopping import Callback
 from resflax.runtime import hosts
-from resflax.runtime.memory import explaining_exhaustion
-from resflax.runtime.signals import stop_on_signal
-from resflax.training.class_metrics import balance, is_uneven
-from resflax.training.compiled import Trainer
-from resflax.training.task import Workbench
-
-Stopper = contextlib.AbstractContextManager[Event]
-"""Gives the event that asks a run to save and stop."""
-
-
-class Result(NamedTuple):
-    summary: dict[str, Any]
-    history: list[Row]
+from resflax.training.batches import chunks
+from resflax.training.class_metrics import balance
+from resflax.training.compiled import take_steps
+from resflax.training.evaluation import Logits, Metrics
+from resflax.training.initialize import count_parameters, reset_metrics
+from resflax.training.metrics import epoch_metrics
+from resflax.training.state import TrainState
+from resflax.training.task import Task
 
 
-def train(config: ConfigDict, workdir: Workdir = None, data: Any = None) -> Result:
+def train(config: ConfigDict, workdir: Workdir = None, data: Any = None, callbacks: Iterable[Callback] = ()) -> Result:
     """Train `config` in `workdir`, or resume it there, and return the summary and each epoch's metrics.
 
-    `data` replaces `config.data.source` with arrays: `((x_train, y_train), (x_test, y_test))`, or a dict with
-    those four names.
+    `data` replaces `config.data.source` with arrays: `((x_train, y_train), (x_test, y_test))`, or a dict with those
+    four names. Each of `callbacks` gets each epoch's metrics as a dict, and ends the run by returning True.
     """
-    run = Run(checked(config), Workbench(data))
-    return run.complete(RunFolder.of(workdir, run.record), contextlib.nullcontext(Event()))
+    return run_experiment(specify(checked(config), data), workdir, callbacks)
 
 
-def main(config: ConfigDict, workdir: Workdir) -> None:
-    """The command: like `train`, but it saves and stops on a signal, and prints the result."""
-    run = Run(config, Workbench())
-    folder = RunFolder.of(workdir, run.record)
-    summary, _ = run.complete(folder, stop_on_signal())
-    if hosts.is_host0():
-        print(
-            f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
-            f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
-            f" {summary['images_per_second']:,.0f} images/s). Saved in {folder.path}"
-        )
-        data = run.bench.data(run.config)
-        if is_uneven(data.train.labels, data.test.labels) and (line := balance_of(summary)):
-            print(line)
-
-
-class Run:
-    """A checked config with its data. `record` says which run it is.
-
-    `with_gradients` adds the size of each layer's gradient to the report, which takes one more compilation.
-    """
-
-    def __init__(self, config: ConfigDict, bench: Workbench, with_gradients: bool = False) -> None:
-        self.parent = Parent(config.continue_from) if config.continue_from else None
-        self.config = self.parent.with_split(config) if self.parent else config
-        if pretrained := bench.pretrained(config):
-            self.config = pretrained.with_architecture(self.config)
-        self.bench, self.with_gradients = bench, with_gradients
-        settings = flatten(self.config) | ({} if bench.arrays is None else {"data.source": None})
-        parent_sha256 = self.parent.weights_sha256 if self.parent else None
-        self.record = describe_run(
-            settings, bench.data(self.config), parent_sha256, pretrained.sha256 if pretrained else None
-        )
-        require_same_everywhere(self.record)
-        if self.parent:
-            self.parent.require_continuable(self.record)
-
-    def complete(self, folder: RunFolder, stopper: Stopper) -> Result:
-        """Bring the run to its end in `folder`, unless it is stopped first."""
-
-        def finished() -> list[Any] | None:
-            folder.require_same_run(self.record)
-            return [summary, folder.history()] if (summary := folder.summary()) else None
-
-        with contextlib.ExitStack() as held:
-            held.enter_context(hosts.explaining_loss())
-            held.enter_context(explaining_exhaustion())
-            if not (result := hosts.broadcast_from_host0(finished)):
-                trainer = self.bench.trainer(self.config)
-                hosts.broadcast_from_host0(lambda: held.enter_context(folder.claim(say)))
-                if not (result := hosts.broadcast_from_host0(finished)):
-                    return self._train(trainer, folder, held.enter_context(stopper))
-        say(f"{folder.path} has already finished.")
-        return Result(*result)
-
-    def _train(self, trainer: Trainer, folder: RunFolder, stop: Event) -> Result:
-        announce(self.config, trainer, folder)
-        trainer.compile()
+def run_experiment(
+    spec: RunSpec,
+    workdir: Workdir,
+    callbacks: Iterable[Callback] = (),
+    signals: Signals | None = None,
+    task: Task | None = None,
+    with_gradients: bool = False,
+) -> Result:
+    """Bring a run to its end. A study passes a `task` that its runs share, and reports their gradients by layer."""
+    with open_run(spec, workdir, callbacks, signals) as run:
+        if run.result:
+            return Result.of(*run.result, run.folder.path)
+        task = task or spec.make_task()
+        state, test_logits = run.start(task), None
         try:
-            with Checkpoints(folder.path) as checkpoints:
-                loop = self._start(trainer, folder, checkpoints, stop)
-                with MetricsWriter(folder.path) as metrics, Display(trainer.total_steps) as display:
-                    weights = loop.run(metrics, display)
-                scores, logits = loop.results(weights)
+            while not run.is_over():
+                state = train_epoch(task, state, run)
+                evaluation, test_logits = evaluate_epoch(task, state, run)
+                metrics = epoch_metrics(state, evaluation, task.steps_per_epoch * task.config.train.batch_size)
+                run.log_epoch(state, metrics)
+                state = reset_metrics(task, state)
+            return finish(task, state, run, test_logits, with_gradients)
         except DivergedError as error:
+            run.stop_writing()
             message = str(error)
-            hosts.broadcast_from_host0(lambda: folder.diverge(message))
-            hosts.broadcast_from_host0(lambda: write_run_report(folder))
+            hosts.broadcast_from_host0(lambda: run.folder.diverge(message))
+            hosts.broadcast_from_host0(lambda: write_run_report(run.folder))
             raise
-        summary = scores | {
-            **{f"test_{key}": value for key, value in balance(trainer.data.test.labels, logits.argmax(axis=1)).items()},
-            "test_examples": len(logits),
-            "parameters": trainer.parameters,
-            "flops": trainer.flops(),
-            "device": trainer.hardware.name,
-            "devices": trainer.devices.count,
-            "precision": jnp.dtype(trainer.hardware.dtype).name,
-            "weights_sha256": weights_sha256(weights),
-        }
-
-        def finish() -> list[Any]:
-            save_weights(folder.path, Weights.of(self.record, by_name(weights)))
-            try:
-                save_details(folder.path, gather_details(trainer, weights, "test", logits, self.with_gradients))
-                write_run_report(folder, summary)
-            finally:  # After the report, so that a kill cannot lose that. But no fault in it may lose the result.
-                folder.finish(summary)
-            return [summary, loop.progress.history]
-
-        return Result(*hosts.broadcast_from_host0(finish))
-
-    def _start(self, trainer: Trainer, folder: RunFolder, checkpoints: Checkpoints, stop: Event) -> Loop:
-        def open_folder() -> Any:
-            start = checkpoints.restore(say)
-            if start is None and self.parent:
-                start = self.parent.last_checkpoint(trainer.state_shapes())
-            folder.begin(self.record)  # Last, so that a refused run leaves the folder free for a corrected one.
-            pretrained = self.bench.pretrained(self.config)
-            save_image_list(folder.path, trainer.data, pretrained.seen if pretrained else [])
-            return start
-
-        start = hosts.broadcast_from_host0(open_folder)
-        if self.config.profile:
-            write_profile(trainer, folder.path / "profile")
-            say(f"Wrote a profile to {folder.path / 'profile'}")
-        return Loop(trainer, start, checkpoints, self.config.checkpoint.every_seconds, stop)
 
 
-def require_same_everywhere(record: Record) -> None:
-    changes = identity.differences(hosts.broadcast_from_host0(lambda: identity.as_json(record)), record)
-    if hosts.all_max(len(changes))[0]:
-        detail = f" Beside the first, in this one {'; '.join(changes)}." if changes else ""
-        raise UserError(f"The processes were given different runs.{detail} Give each the same config and data.")
+def train_epoch(task: Task, state: TrainState, run: ActiveRun) -> TrainState:
+    """Take the steps that are left of the current epoch. Each is `get_batch` and `train_step`, compiled together."""
+    for chunk, end in chunks(task, len(run.history), run.step):
+        while run.step < end:
+            run.save_or_stop_if_due(state)
+            state = take_steps(task, state, chunk, run.steps_in_next_call(end))
+            run.advance(state)
+    return state
+
+
+def evaluate_epoch(task: Task, state: TrainState, run: ActiveRun) -> tuple[dict[str, float], Logits | None]:
+    """Evaluate on the validation split if there is one, and otherwise on the test set.
+
+    The last epoch's pass over the test set is also the run's final one, so its logits are returned too.
+    """
+    split = "validation" if task.data.validation else "test"
+    is_final = split == "test" and run.step == task.total_steps
+    images = task.splits[split].images
+    if split == "test" and not is_final and task.config.test.preview:
+        images = task.data.test.take(slice(task.config.test.preview)).images
+    evaluator = task.evaluator if is_final else task.quick_evaluator
+    logits = evaluator.logits(state.eval_variables, images, between=lambda: run.save_or_stop_if_due(state))
+    metrics = Metrics.of(logits.plain, task.data.splits()[split].labels[: len(images)])
+    return {f"{split}_loss": metrics.loss, f"{split}_accuracy": metrics.accuracy}, logits if is_final else None
+
+
+def finish(task: Task, state: TrainState, run: ActiveRun, test_logits: Logits | None, with_gradients: bool) -> Result:
+    """Evaluate the final weights, and write them, the report and the summary."""
+    variables, epoch = run.final_variables(state), run.progress.best_epoch or len(run.history)
+
+    def final_logits(split: str) -> Logits:
+        images, placed = task.splits[split].images, task.devices.put(variables)
+        return task.evaluator.logits(placed, images, between=lambda: run.save_or_stop_if_due(state))
+
+    summary = {key: value for key, value in run.history[epoch - 1].items() if key.startswith("validation")}
+    if summary and len(task.evaluator.views) > 1:
+        # Views change the ranking of runs, so a validation split that is to rank them must have them too.
+        summary |= final_metrics(task, "validation", final_logits("validation"))
+    test_logits = test_logits or final_logits("test")
+    summary |= final_metrics(task, "test", test_logits) | describe_training(task, run, variables, epoch, test_logits)
+    run.stop_writing()
+
+    def write() -> list[Any]:
+        run.save_weights(variables)
+        if run.stopped_by() == "callback":  # These must outlive a later call that takes the run to its end.
+            run.save_weights(variables, epoch)
+        try:
+            details = gather_details(
+                task.network, task.hardware, variables, task.data, "test", test_logits.mean, task.layers
+            )
+            save_details(run.folder.path, details | (gradient_details(task, variables) if with_gradients else {}))
+            write_run_report(run.folder, summary)
+        finally:  # After the report, so that a kill cannot lose that. But no fault in it may lose the result.
+            run.folder.finish(summary)
+        return [summary, run.history]
+
+    saved_summary, history = hosts.broadcast_from_host0(write)
+    return Result.of(saved_summary, history, run.folder.path)
+
+
+def final_metrics(task: Task, split: str, logits: Logits) -> dict[str, float]:
+    labels = task.data.splits()[split].labels
+    loss, accuracy = Metrics.of(logits.mean, labels)
+    metrics = {f"{split}_loss": loss, f"{split}_accuracy": accuracy}
+    if len(task.evaluator.views) > 1:
+        metrics[f"{split}_accuracy_without_tta"] = Metrics.of(logits.plain, labels).accuracy
+    return metrics
+
+
+def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int, logits: Logits) -> dict[str, Any]:
+    """Return the rest of the summary, for the `variables` of `epoch` and their logits on the test set."""
+    labels, seconds, stopped_by = task.data.test.labels, run.progress.train_seconds, run.stopped_by()
+    return {
+        **{f"test_{key}": value for key, value in balance(labels, logits.mean.argmax(axis=1)).items()},
+        "test_examples": len(labels),
+        "epoch": epoch,
+        **({"stopped_by": stopped_by, "stopped_at_epoch": len(run.history)} if stopped_by else {}),
+        "steps": run.step,
+        "train_seconds": seconds,
+        "images_per_second": run.step * task.config.train.batch_size / seconds,
+        "parameters": count_parameters(task),
+        "flops": task.flops(len(run.history)),
+        "device": task.hardware.name,
+        "devices": task.devices.count,
+        "precision": jnp.dtype(task.hardware.dtype).name,
+        "weights_sha256": weights_sha256(variables),
+    }

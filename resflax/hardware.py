@@ -41,11 +41,11 @@ class Hardware:
     fastest: Mapping[str, Any]
     """The fields of `Ops` that `gradients=auto` replaces. Autodiff takes the other ops."""
     exact_ops: Ops
-    """For scoring in float32, which needs no gradients."""
+    """The ops for evaluation in float32, which needs no gradients."""
     steps_per_call: int
     eval_batch_size: int
     eval_pixels: int
-    """Large images are scored in smaller batches, of at most this many pixels."""
+    """Large images are evaluated in smaller batches, of at most this many pixels."""
     compiler_options: Mapping[str, Any]
     one_off_options: Mapping[str, Any]
     """Compiler options for a program that runs once, and so should be quick to compile."""
@@ -69,10 +69,23 @@ class Hardware:
 
 
 def detect(precision: str = "auto", deterministic: bool = False) -> Hardware:
-    """The choices for this process's first device."""
+    """Make the choices for this process's first device."""
     device = jax.local_devices()[0]
     hardware = cpu() if device.platform == "cpu" else accelerator(device, deterministic)
     return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
+
+
+def is_debugging() -> bool:
+    """Return True under those of JAX's flags that a program compiled ahead of time would ignore."""
+    return any(jax.config.values[f"jax_{flag}"] for flag in ("disable_jit", "debug_nans", "debug_infs"))
+
+
+def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
+    """Like `jax.eval_shape`, but under `jax_disable_jit` it runs on zeros, so that the user's code sees real values."""
+    if not jax.config.values["jax_disable_jit"]:
+        return jax.eval_shape(function, *args)
+    with jax.debug_nans(False), jax.debug_infs(False):
+        return function(*jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), args))
 
 
 def one_pass_norm(recast: bool) -> dict[str, Any]:
@@ -81,7 +94,7 @@ def one_pass_norm(recast: bool) -> dict[str, Any]:
 
 
 def unfused(op: Op) -> Op:
-    """Keeps an activation out of the convolution before it, so that the program can stay on oneDNN."""
+    """Keep an activation out of the convolution before it, so that the program can stay on oneDNN."""
     return dataclasses.replace(op, forward=lambda x: op.forward(jax.lax.optimization_barrier(x)))
 
 
@@ -100,7 +113,7 @@ def cpu_rules(onednn: bool) -> dict[str, Any]:
 
 def cpu() -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
-    use_onednn = has_bfloat16_instructions() and has_onednn()
+    use_onednn = not is_debugging() and has_bfloat16_instructions() and has_onednn()
     rules, memory = cpu_rules(use_onednn), host_memory() // jax.local_device_count()
     return Hardware(
         name="CPU",
@@ -138,7 +151,7 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         # Autodiff's convolution gradients already map onto cuDNN's kernels.
         fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
         exact_ops=Ops(),
-        steps_per_call=100,
+        steps_per_call=1 if is_debugging() else 100,
         eval_batch_size=1000,
         eval_pixels=2**23,
         compiler_options=options,
@@ -150,7 +163,7 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
 
 
 def host_memory() -> int:
-    """The machine's, or a container's limit if that is lower."""
+    """Return the machine's memory in bytes, or a container's limit if that is lower."""
     limit, total = Path("/sys/fs/cgroup/memory.max"), psutil.virtual_memory().total
     return min(int(text), total) if limit.exists() and (text := limit.read_text().strip()).isdecimal() else total
 
@@ -163,7 +176,7 @@ def has_bfloat16_instructions() -> bool:
 
 @functools.cache
 def has_onednn() -> bool:
-    """Whether this build of XLA knows the oneDNN options, and sends a convolution there when given them."""
+    """Return True if this build of XLA knows the oneDNN options, and sends a convolution there when given them."""
     if jax.__version_info__ < (0, 12, 2):  # 0.11.2 has them, but fails to write such a program to the cache.
         return False
     x, w = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8, 16, 16, 32), (3, 3, 32, 32)))
@@ -174,7 +187,7 @@ def has_onednn() -> bool:
 
 
 def has_nvidia_gpu() -> bool:
-    """Whether the machine has one, whatever JAX makes of it."""
+    """Return True if the machine has an NVIDIA GPU, whether or not JAX can use it."""
     return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so").exists()
 
 

@@ -8,11 +8,17 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from resflax.cli.absl_flags import wants_tracebacks
 from resflax.cli.flags import parse_flags
 from resflax.config.loading import allow_imports_from, get_config, overridden
 from resflax.config.studies import plan_study
 from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, StoppedError, UserError
+
+if TYPE_CHECKING:
+    from resflax.inference.classifier import Classifier
+    from resflax.runs.saved_code import Permission
 
 EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatchError: 1, LostProcessError: 1}
 
@@ -21,13 +27,17 @@ EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatc
 
 def run_train(flags: argparse.Namespace) -> None:
     config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
-    from resflax import experiment as train
-    from resflax import hardware
-    from resflax.runtime import hosts
+    from resflax.cli import train
 
-    hardware.prepare_process()
-    hosts.join(flags.coordinator, flags.processes, flags.process_id)
-    train.main(config, flags.workdir)
+    join_hosts(flags)
+    train.main(config, Path(flags.config) if flags.config else None, flags.workdir)
+
+
+def run_resume(flags: argparse.Namespace) -> None:
+    from resflax.cli import train
+
+    join_hosts(flags)
+    train.resume(flags.workdir, permission_from(flags))
 
 
 def run_gradcheck(flags: argparse.Namespace) -> None:
@@ -40,7 +50,7 @@ def run_gradcheck(flags: argparse.Namespace) -> None:
 def run_study(flags: argparse.Namespace) -> None:
     name = flags.config or "quick"
     plan = plan_study(name, flags.overrides)
-    from resflax import study
+    from resflax.cli import study
 
     overrides = [f"--config.{key}={text}" for key, text in flags.overrides.items()]
     study.main(plan, flags.workdir, flags.shard, shlex.join(["resflax", "study", f"--config={name}", *overrides]))
@@ -49,29 +59,50 @@ def run_study(flags: argparse.Namespace) -> None:
 def run_report(flags: argparse.Namespace) -> None:
     from resflax.cli import report
 
-    report.main(flags.workdir, flags.trust_code)
+    report.main(flags.workdir, permission_from(flags))
 
 
 def run_evaluate(flags: argparse.Namespace) -> None:
     from resflax.cli import evaluate
 
-    evaluate.main(flags.workdir, flags.data, flags.json, flags.trust_code)
+    evaluate.main(classifier_from(flags), flags.workdir, flags.data, flags.json)
 
 
 def run_predict(flags: argparse.Namespace) -> None:
     from resflax.cli import predict
 
-    predict.main(flags.workdir, flags.paths, flags.top_k, flags.jsonl, flags.trust_code)
+    predict.main(classifier_from(flags), flags.paths, flags.top_k, flags.jsonl)
 
 
 def run_export(flags: argparse.Namespace) -> None:
     from resflax.cli import export
 
-    export.main(flags.workdir, flags.output, flags.trust_code)
+    export.main(classifier_from(flags), flags.output)
+
+
+def join_hosts(flags: argparse.Namespace) -> None:
+    from resflax import hardware
+    from resflax.runtime import hosts
+
+    hardware.prepare_process()
+    hosts.join(flags.coordinator, flags.processes, flags.process_id)
+
+
+def permission_from(flags: argparse.Namespace) -> "Permission":
+    from resflax.runs.saved_code import Permission
+
+    return Permission(bool(flags.trust_code), flags.config)
+
+
+def classifier_from(flags: argparse.Namespace) -> "Classifier":
+    from resflax.inference.load import load_with
+
+    return load_with(flags.workdir, flags.epoch, permission_from(flags))
 
 
 COMMANDS = {
     "train": run_train,
+    "resume": run_resume,
     "gradcheck": run_gradcheck,
     "study": run_study,
     "report": run_report,
@@ -88,6 +119,8 @@ def run(argv: list[str]) -> int:
         COMMANDS[flags.command](flags)
         sys.stdout.flush()
     except tuple(EXIT_STATUS) as error:
+        if wants_tracebacks():
+            traceback.print_exc()
         print(f"resflax: {error}", file=sys.stderr)
         return next(status for kind, status in EXIT_STATUS.items() if isinstance(error, kind))
     except BrokenPipeError:  # As under `| head`. Python would try to flush the rest when it exits.

@@ -1,101 +1,165 @@
-"""`resflax study`: trains every variant with every seed, and compares them."""
+"""A study: trains every variant with every seed, and compares them."""
 
+import collections
 import contextlib
+import os
 import re
+from collections.abc import Iterable
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
-
+from resflax.analysis.notebook import StudyResults
 from resflax.analysis.results import Manifest
 from resflax.analysis.study_report import write_study_report
-from resflax.config.loading import flatten, nest
-from resflax.config.studies import Plan
+from resflax.config.loading import as_json, changed
+from resflax.config.studies import Plan, Study, plan_study
 from resflax.errors import DivergedError, StoppedError, UserError
-from resflax.experiment import Run
+from resflax.experiment import run_experiment
 from resflax.runs import identity
-from resflax.runs.display import say
-from resflax.runs.folder import FORMAT_VERSION, RunFolder, Workdir, read_manifest
+from resflax.runs.active import Signals
+from resflax.runs.folder import FORMAT_VERSION, RunFolder, Workdir, find_folder, read_manifest
 from resflax.runs.location import Location
-from resflax.runtime.signals import stop_on_signal
-from resflax.training.task import Workbench
+from resflax.runs.spec import RunSpec, specify
+from resflax.runs.stopping import Callback, checked_callbacks
+from resflax.runtime.log import say, warn
+from resflax.training.compiled import trace_steps
+from resflax.training.task import Task, compilation_key
 
 MAX_VALIDATION = 5000
 
 
 class Entry(NamedTuple):
+    """One run of a study."""
+
     variant: str
-    run: Run
-
-    @property
-    def folder(self) -> str:
-        """The hash covers the seed and all that affects the result, so an edited variant never finds a stale run."""
-        name = re.sub(r"[^\w=+-]+", "_", self.variant.replace(".", "_"))[:60]
-        return f"runs/{name}-seed{self.run.config.seed}-{identity.short_hash(self.run.record)}"
+    spec: RunSpec
+    folder: str
+    """Within the study's folder. Its hash covers all that affects the result, so an edit never finds a stale run."""
 
 
-def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str) -> None:
-    """Shard `(i, n)` takes every n-th run, from the i-th on."""
-    folder = Location.of(workdir or f"runs/{plan.name}" + f"-{identity.digest(plan.overrides)}" * bool(plan.overrides))
+def run_study(
+    study: Study | str | os.PathLike[str], workdir: Workdir = None, data: Any = None, callbacks: Iterable[Callback] = ()
+) -> StudyResults:
+    """Train or resume a `Study`, or one given by name or path, and return the contents of its `results.json`.
+
+    `data` and `callbacks` are as for `train`. The metrics that a callback gets also hold the `variant` and `seed`.
+    """
+    return run_plan(plan_study(study, {}), workdir, data, callbacks)
+
+
+def run_plan(
+    plan: Plan,
+    workdir: Workdir,
+    arrays: Any = None,
+    callbacks: Iterable[Callback] = (),
+    shard: tuple[int, int] = (0, 1),
+    signals: Signals | None = None,
+    command: str = "",
+) -> StudyResults:
+    """Train the runs of `plan` that have not ended. Shard `(i, n)` takes every n-th run, from the i-th on."""
+    folder, callbacks = Location.of(workdir or default_workdir(plan)), checked_callbacks(callbacks)
     if (saved := read_manifest(folder, "study.json", "study", "runs")) and saved["name"] != plan.name:
         raise UserError(f"{folder} holds the study {saved['name']}, and this is {plan.name}. Use another workdir.")
-    bench = Workbench()
-    configs = {name: with_validation(c, bench) if plan.is_grid else c for name, c in plan.configs.items()}
-    # Seed by seed, so that an unfinished study still has pairs to compare.
-    entries = [
-        Entry(
-            name,
-            Run(nest(flatten(config) | {"name": name.replace("/", " "), "seed": seed}), bench, with_gradients=True),
-        )
-        for seed in plan.seeds
-        for name, config in configs.items()
-    ]
-    todo = [entry for entry in entries[shard[0] :: shard[1]] if not has_ended(RunFolder(folder / entry.folder))]
-    for entry in todo:
-        try:
-            bench.trainer(entry.run.config)  # Refuse a variant now, and not after the others have trained for an hour.
-        except UserError as error:
-            raise UserError(f"Variant {entry.variant}: {error}") from error
+    entries = list_entries(plan, specify_variants(plan, arrays), folder)
+    # Callbacks see finished runs too, and decide whether one that they stopped has ended.
+    todo = [e for e in entries[shard[0] :: shard[1]] if not has_ended(RunFolder(folder / e.folder), bool(callbacks))]
+    tasks = make_tasks(todo)
     manifest = describe_study(plan, entries, command)
     (folder / "study.json").write_json(manifest)
-    with stop_on_signal() as stop:
-        train_each(todo, folder, stop)
-        print(write_study_report(folder, manifest))
-    print(f"The report is {folder / 'report.html'}")
+    with signals or contextlib.nullcontext(Event()) as stop:
+        for number, (entry, task) in enumerate(zip(todo, tasks, strict=True), 1):
+            if stop.is_set():
+                raise StoppedError("Stopped between two runs. Run the same command to resume.")
+            say(f"Run {number} of {len(todo)}: {entry.variant}, seed {entry.spec.config.seed}")
+            try:
+                told = [told_of(entry, callback) for callback in callbacks]
+                run_experiment(
+                    entry.spec,
+                    str(folder / entry.folder),
+                    told,
+                    contextlib.nullcontext(stop),
+                    task,
+                    with_gradients=True,
+                )
+            except DivergedError as error:
+                warn(f"This run diverged. {error}")
+            say("")
+        return StudyResults(write_study_report(folder, manifest), folder)
 
 
-def train_each(entries: list[Entry], folder: Location, stop: Event) -> None:
-    for number, entry in enumerate(entries, 1):
-        if stop.is_set():
-            raise StoppedError("Stopped between two runs. Run the same command to resume.")
-        say(f"Run {number} of {len(entries)}: {entry.variant}, seed {entry.run.config.seed}")
-        try:
-            entry.run.complete(RunFolder(folder / entry.folder), contextlib.nullcontext(stop))
-        except DivergedError as error:
-            say(f"This run diverged. {error}")
-        say("")
+def default_workdir(plan: Plan) -> str:
+    """Name the folder after the study's file and overrides or, for a study with no file, after its configs."""
+    if plan.file is None:
+        configs = {name: as_json(config.to_dict()) for name, config in plan.configs.items()}
+        return f"runs/{plan.name}-{identity.digest(configs)[:8]}"
+    return f"runs/{plan.name}-{identity.digest(plan.overrides)[:8]}" if plan.overrides else f"runs/{plan.name}"
 
 
-def has_ended(run: RunFolder) -> bool:
-    return bool(run.summary() or run.divergence())
+def specify_variants(plan: Plan, arrays: Any) -> dict[str, RunSpec]:
+    """Load each variant's data and code. A grid with no split to rank on gets a tenth of the training images."""
+    specs, loaded = {}, list[RunSpec]()
+    for name, config in plan.configs.items():
+        config = changed(config, {"name": name.replace("/", " ")})
+        loaded.append(specify(config, arrays, plan.file, loaded))
+        if plan.is_grid and not loaded[-1].data.validation:
+            size = min(max(len(loaded[-1].data.train.labels) // 10, 1), MAX_VALIDATION)
+            loaded.append(specify(changed(config, {"data.validation_size": size}), arrays, plan.file, loaded))
+        specs[name] = loaded[-1]
+    return specs
 
 
-def with_validation(config: ConfigDict, bench: Workbench) -> ConfigDict:
-    """A grid needs a split to rank on. If the config has none, it gets a tenth of the training images."""
-    if bench.data(config).validation:
-        return config
-    size = min(max(len(bench.data(config).train.labels) // 10, 1), MAX_VALIDATION)
-    return nest(flatten(config) | {"data.validation_size": size})
+def list_entries(plan: Plan, specs: dict[str, RunSpec], folder: Location) -> list[Entry]:
+    """List the runs seed by seed, so that an unfinished study still has pairs to compare."""
+    existing, entries = collections.defaultdict(list), []
+    for name in (folder / "runs").names():
+        existing[name.rpartition("-")[0]].append(name)
+    for seed in plan.seeds:
+        for variant, spec in specs.items():
+            spec, stem = (
+                spec.with_seed(seed),
+                re.sub(r"[^\w=+-]+", "_", variant.replace(".", "_"))[:60] + f"-seed{seed}",
+            )
+            entries.append(
+                Entry(variant, spec, "runs/" + find_folder(folder / "runs", stem, spec.record, existing[stem]))
+            )
+    return entries
+
+
+def has_ended(run: RunFolder, has_callbacks: bool) -> bool:
+    if summary := run.summary():
+        return not has_callbacks and summary.get("stopped_by") != "callback"
+    return bool(run.divergence())
+
+
+def make_tasks(entries: list[Entry]) -> list[Task]:
+    """Return each run's task, with one compilation for those that can share it.
+
+    This refuses a variant that cannot train now, and not after the others have trained for an hour.
+    """
+    shared, tasks = dict[str, Task](), []
+    for entry in entries:
+        if (key := compilation_key(entry.spec.config)) not in shared:
+            try:
+                shared[key] = entry.spec.make_task()
+                trace_steps(shared[key])
+            except UserError as error:
+                raise UserError(f"Variant {entry.variant}: {error}") from error
+        tasks.append(shared[key].for_config(entry.spec.config))
+    return tasks
+
+
+def told_of(entry: Entry, callback: Callback) -> Callback:
+    return lambda metrics: callback(metrics | {"variant": entry.variant, "seed": entry.spec.config.seed})
 
 
 def describe_study(plan: Plan, entries: list[Entry], command: str) -> Manifest:
-    return identity.as_json(
+    return as_json(
         {
             "format_version": FORMAT_VERSION,
             "name": plan.name,
             "command": command,
             "grid": plan.is_grid,
             "variants": plan.changes,
-            "runs": [{"variant": e.variant, "seed": e.run.config.seed, "folder": e.folder} for e in entries],
+            "runs": [{"variant": e.variant, "seed": e.spec.config.seed, "folder": e.folder} for e in entries],
         }
     )

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from resflax import hardware
-from resflax.training import task as workbench
+from resflax.config import release
+from resflax.training import task
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -25,7 +26,10 @@ def isolated(tmp_path_factory):
     os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
     hardware.prepare_process()
     # A test that wants several devices asks for them.
-    workbench.Devices = functools.partial(workbench.Devices, jax.devices()[:1])
+    task.Devices = functools.partial(task.Devices, jax.devices()[:1])
+    # In a fork, the edits to resflax would keep the released folders among the fixtures from resuming.
+    release.MANIFEST = tmp_path_factory.mktemp("release") / "release.json"
+    release.MANIFEST.write_text(release.manifest())
 
 
 @pytest.fixture

@@ -14,15 +14,19 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import resflax
-from resflax.config.loading import overridden
+from resflax import hardware
+from resflax.analysis.notebook import Result
+from resflax.config.loading import checked, overridden
 from resflax.errors import StoppedError
-from resflax.experiment import Run
+from resflax.experiment import run_experiment
 from resflax.ops.arrays import is_float
 from resflax.ops.rules import Op
 from resflax.runs.checkpoints import Checkpoints
 from resflax.runs.folder import RunFolder
 from resflax.runs.location import Location
-from resflax.training.task import Workbench
+from resflax.runs.spec import specify
+from resflax.runtime.devices import Devices
+from resflax.training.task import compilation_key, make_task
 
 
 def normal(*shape, seed=0):
@@ -124,10 +128,26 @@ DATA = stripes()
 RANDOM = ("augment.crop=1", "augment.flip=True", "augment.cutout=2", "model.dropout=0.1")
 
 
-@functools.cache
-def shared_bench():
-    """Tests that train the same config on `DATA` trace and compile it once."""
-    return Workbench(DATA)
+_tasks = {}
+
+
+def task_of(spec, devices=1):
+    """Tests that train the same config on the same data trace and compile it once."""
+    record, pretrained = spec.record, spec.pretrained and spec.pretrained.arrays
+    key = (
+        compilation_key(spec.config),
+        record["data_fingerprint"],
+        record["init_sha256"],
+        str(record["code_fingerprints"]),
+    )
+    if (key, devices, hardware.detect) not in _tasks:
+        task = make_task(spec.config, spec.data, pretrained, devices=Devices(jax.devices()[:devices]))
+        _tasks[key, devices, hardware.detect] = task
+    return _tasks[key, devices, hardware.detect].for_config(spec.config)
+
+
+def task_for(config, data=DATA, devices=1):
+    return task_of(specify(checked(config), data), devices)
 
 
 class StopAt:
@@ -141,14 +161,14 @@ class StopAt:
         return self.calls < 0
 
 
-def complete(config, workdir, bench=None, calls=10**9):
-    run = Run(config, bench or shared_bench())
-    return run.complete(RunFolder.of(workdir, run.record), nullcontext(StopAt(calls)))
+def complete(config, workdir, data=DATA, calls=10**9, devices=1, callbacks=()):
+    spec = specify(checked(config), data)
+    return run_experiment(spec, workdir, callbacks, nullcontext(StopAt(calls)), task_of(spec, devices))
 
 
-def interrupt(config, workdir, calls, bench=None):
+def interrupt(config, workdir, calls, **options):
     with pytest.raises(StoppedError):
-        complete(config, workdir, bench, calls)
+        complete(config, workdir, calls=calls, **options)
 
 
 def saved_state(folder):
@@ -164,9 +184,7 @@ def untimed(result):
 
 
 def on_disk(folder):
-    return resflax.experiment.Result(
-        json.loads((folder / "summary.json").read_text()), RunFolder(Location.of(folder)).history()
-    )
+    return Result(json.loads((folder / "summary.json").read_text()), RunFolder(Location.of(folder)).history())
 
 
 def logged(folder, tag):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from resflax.config.loading import parse, shipped_configs
-from resflax.config.settings import SETTINGS
+from resflax.config.settings import defaults
 
 ROOT = Path(__file__).parents[1]
 
@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 def test_every_setting_is_documented_with_its_default():
     page = (ROOT / "docs/configs.md").read_text().partition("## Settings")[2]
     documented = {key: parse(text) for key, text in re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE)}
-    assert documented == {key: default for key, (default, _) in SETTINGS.items()}
+    assert documented == defaults()
 
 
 def test_every_config_is_documented():

@@ -8,7 +8,7 @@ import pytest
 from resflax import experiment as train
 from resflax.config.studies import plan_study, shipped_studies
 from resflax.main import main
-from resflax.training import task as workbench
+from resflax.runs import spec
 from tests.helpers import DATA, StopAt, complete, contents, tiny, tiny_flags
 
 VARIANTS = {"<b>fast</b>": {}, "../slow": {"optimizer.learning_rate": 1e-5}, "wild": {"optimizer.learning_rate": 1e30}}
@@ -41,11 +41,11 @@ def study(tmp_path):
 
 def test_a_study_compares_survives_divergence_and_grows(study, tmp_path, capsys, monkeypatch):
     calls = []
-    for name in ("load_dataset", "Trainer"):
-        real = getattr(workbench, name)
-        monkeypatch.setattr(workbench, name, lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k))
+    for name in ("load_dataset", "make_task"):
+        real = getattr(spec, name)
+        monkeypatch.setattr(spec, name, lambda *a, f=real, **k: calls.append(f.__name__) or f(*a, **k))
     results = study(variants=VARIANTS, seeds=2)
-    assert calls == ["load_dataset", "Trainer"]
+    assert calls == ["load_dataset", "make_task"]
     assert [(run["variant"], run["seed"]) for run in results["runs"]] == [(v, s) for s in (0, 1) for v in VARIANTS]
     fast, slow, wild = results["variants"]
     scores = np.array([run["test_accuracy"] for run in results["runs"]], float).reshape(2, 3)

@@ -13,17 +13,21 @@ from resflax import hardware
 from resflax.config.loading import overridden
 from resflax.data.arrays import from_arrays
 from resflax.runtime.devices import Devices
-from resflax.training.compiled import Trainer
+from resflax.training.batches import chunks
+from resflax.training.compiled import compile_steps, take_steps
+from resflax.training.initialize import count_parameters, init_state
 from resflax.training.state import TrainState
-from resflax.training.task import build_recipe
+from resflax.training.task import Task, make_task
 
 
 def build(
     case: Case, batches: int, settings: dict[str, str] | None = None, without: Sequence[str] = (), **tuning: Any
-) -> tuple[Trainer, TrainState]:
+) -> tuple[Task, TrainState]:
     """`settings` override the config, `without` names tuned ops to leave out, and `tuning` overrides `Hardware`."""
     config = resflax.get_config(case.config)
     config.augment.crop, config.augment.flip = 0, False  # The peers have no augmentation either.
+    config.train.epochs, config.train.batch_size, config.optimizer.learning_rate = 1000, case.batch, case.rate
+    config.data.stream = False
     if case.blocks:
         config.model.blocks, config.model.depth = case.blocks, None
     config = overridden(config, settings or {})
@@ -31,29 +35,27 @@ def build(
     device = hardware.detect(config.precision)
     fastest = {name: op for name, op in device.fastest.items() if name not in without}
     device = dataclasses.replace(device, fastest=fastest, eval_batch_size=case.batch, **tuning)
-    data = from_arrays([case.data(batches)] * 2)
-    recipe = build_recipe(config, data, device, Devices(jax.devices()[:1]))
-    splits = recipe.devices.put(data.splits())
-    trainer = Trainer(recipe, device, data, splits, epochs=1000, batch_size=case.batch).at(0, case.rate)
-    state = trainer.initial_state()
-    trainer.compile()
-    return trainer, state
+    task = make_task(config, from_arrays([case.data(batches)] * 2), device=device, devices=Devices(jax.devices()[:1]))
+    state = init_state(task)
+    compile_steps(task)
+    return task, state
 
 
 def prepare(case: Case, batches: int, **options: Any) -> Runner:
-    trainer, state = build(case, batches, **options)
+    task, state = build(case, batches, **options)
 
     def train() -> None:
         nonlocal state
-        epoch = trainer.epoch(int(state.step) // batches)
-        for done in range(0, batches, trainer.steps_per_call):
-            state = trainer.advance(state, epoch, min(trainer.steps_per_call, batches - done))
-            float(state.tally.loss)
+        step, per_call = int(state.step), task.hardware.steps_per_call
+        chunk, _ = next(chunks(task, step // batches, step))
+        for done in range(0, batches, per_call):
+            state = take_steps(task, state, chunk, min(per_call, batches - done))
+            float(state.metric_sums["loss"])
 
     return Runner(
         train=train,
-        infer=lambda: trainer.quick_logits(state.variables, "test"),
-        parameters=sum(weight.size for weight in jax.tree.leaves(state.variables["params"])),
+        infer=lambda: task.quick_evaluator.logits(state.variables, task.splits["test"].images),
+        parameters=count_parameters(task),
         device_peak_bytes=jax_peak_bytes,
         libraries=("flax",),
     )

@@ -7,33 +7,39 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from resflax.data.dataset import Split
+from resflax.data.dataset import Dataset, Split
 from resflax.data.files.stored import Stored
-from resflax.models.anatomy import kernel_of, watching
+from resflax.hardware import Hardware
+from resflax.models.anatomy import Layer, kernel_of, watching
 from resflax.models.network import Network, Variables
 from resflax.ops.arrays import Images
 from resflax.runs.details import Details
 from resflax.runtime.devices import on_host
-from resflax.training.compiled import Trainer
+from resflax.training.compiled import gradient_sizes
 from resflax.training.evaluation import probabilities
+from resflax.training.initialize import init_state
+from resflax.training.task import Task
 
 MISTAKES = 24
 MAX_FILTERS = 64
 
 
 def gather_details(
-    trainer: Trainer, weights: Variables, split: str, logits: np.ndarray, with_gradients: bool
+    network: Network,
+    hardware: Hardware,
+    weights: Variables,
+    data: Dataset,
+    split: str,
+    logits: np.ndarray,
+    layers: list[Layer],
 ) -> Details:
-    """`logits` are those of `split` under `weights`."""
-    examples, layers = trainer.data.splits()[split], trainer.layers
-    network = trainer.recipe.network.clone(dtype=jnp.float32)
+    """Collect what the report shows of a network with `weights`, whose `logits` on `split` are given."""
+    examples, watch = data.splits()[split], functools.partial(first_convolution, network.clone(dtype=jnp.float32))
     try:
-        first = trainer.hardware.jit_one_off(functools.partial(first_convolution, network))(
-            weights, examples.images[:1]
-        )
+        first = hardware.jit_one_off(watch)(weights, examples.images[:1])
     except jax.errors.UnexpectedTracerError:  # The layer is inside nn.remat or the like, where it cannot be watched.
         first = {}
-    details = {
+    return {
         "split": np.array(split),
         **predictions(examples, logits),
         "example": examples.images[0],
@@ -44,16 +50,20 @@ def gather_details(
         "layer_parameters": np.array([layer.parameters for layer in layers]),
         "layer_flops": np.array([layer.flops for layer in layers]),
     }
-    if with_gradients:
-        start, end = (trainer.gradient_sizes(variables) for variables in (trainer.initial_state().variables, weights))
-        names = [layer.name for layer in layers if f"{layer.name}.kernel" in start]
-        details["gradient_layers"] = np.array(names, str)
-        details["gradient_sizes"] = np.array([[sizes[f"{name}.kernel"] for name in names] for sizes in (start, end)])
-    return details
+
+
+def gradient_details(task: Task, weights: Variables) -> Details:
+    """Measure each layer's gradient at the initial weights and at `weights`. This takes one more compilation."""
+    start, end = (gradient_sizes(task, variables) for variables in (init_state(task).variables, weights))
+    names = [layer.name for layer in task.layers if f"{layer.name}.kernel" in start]
+    return {
+        "gradient_layers": np.array(names, str),
+        "gradient_sizes": np.array([[sizes[f"{name}.kernel"] for name in names] for sizes in (start, end)]),
+    }
 
 
 def predictions(examples: Split, logits: np.ndarray) -> Details:
-    """Each example's label and prediction, and the mistakes that were made with most confidence."""
+    """Return each example's label and prediction, and the mistakes that were made with most confidence."""
     predicted = logits.argmax(axis=1)
     confidence = probabilities(logits).max(axis=1)
     wrong = np.flatnonzero(predicted != examples.labels)
@@ -71,7 +81,7 @@ def predictions(examples: Split, logits: np.ndarray) -> Details:
 
 
 def first_convolution(network: Network, weights: Variables, image: Images) -> dict[str, jax.Array]:
-    """Its filters, and what they make of `image`. Empty for a network with no convolution."""
+    """Return the first convolution's filters and what they make of `image`, or nothing if the network has none."""
     found: dict[str, jax.Array] = {}
 
     def see(module: nn.Module, output: jax.Array) -> None:

@@ -8,15 +8,19 @@ import jinja2
 from resflax.runs.location import Location
 
 
+def data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
 def write_page(folder: Location, template: str, pictures: dict[str, bytes], **context: Any) -> None:
-    """`pictures` are PNG files by name. The template escapes all text, so a class's name can never become markup."""
+    """Render `template` with `pictures`, which are PNG files by name. All text is escaped, so no name is markup."""
     figures = folder / "figures"
     for stale in set(figures.names()) - {f"{name}.png" for name in pictures}:
-        if stale.startswith("mistake-"):
+        if stale.startswith(("mistake-", "differences.png")):
             (figures / stale).remove()
     for name, png in pictures.items():
         (figures / f"{name}.png").write(png)
-    inline = {name: f"data:image/png;base64,{base64.b64encode(png).decode()}" for name, png in pictures.items()}
+    inline = {name: data_url(png) for name, png in pictures.items()}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("resflax.analysis"),
         autoescape=True,

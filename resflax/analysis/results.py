@@ -14,7 +14,7 @@ FROM_SUMMARY = ("test_accuracy", "test_accuracy_without_tta", "validation_accura
 
 
 def collect(folder: Location, manifest: Manifest) -> Results:
-    """A grid is judged on its validation split, because choosing a winner on the test set would flatter it."""
+    """Gather a study's results. A grid is judged on validation, since a winner chosen on test would be flattered."""
     metric = "validation_accuracy" if manifest["grid"] else "test_accuracy"
     runs = [run | outcome(RunFolder(folder / run["folder"])) for run in manifest["runs"]]
     own = {name: [run for run in runs if run["variant"] == name] for name in manifest["variants"]}
@@ -42,7 +42,11 @@ def collect(folder: Location, manifest: Manifest) -> Results:
 
 def outcome(run: RunFolder) -> dict[str, Any]:
     if summary := run.summary():
-        scores = {key: summary[key] for key in (*FROM_SUMMARY, "train_seconds") if key in summary}
+        scores = {
+            key: summary[key]
+            for key in (*FROM_SUMMARY, "train_seconds", "stopped_by", "stopped_at_epoch")
+            if key in summary
+        }
         history = run.history()
         return {"status": "finished", **scores, "train_accuracy": history[-1]["train_accuracy"] if history else None}
     if message := run.divergence():
@@ -55,7 +59,7 @@ def mean_of(runs: list[dict[str, Any]], key: str) -> float | None:
 
 
 def winner(manifest: Manifest, variants: list[dict[str, Any]], finished: dict[str, Any]) -> dict[str, Any] | None:
-    """None until every run has ended. A variant that diverged with any seed cannot win."""
+    """Describe a grid's best variant among those that never diverged, or return None until every run has ended."""
     sound = [variant for variant in variants if not variant["diverged"]]
     if not sound or any(variant["pending"] for variant in variants):
         return None
@@ -70,7 +74,7 @@ def winner(manifest: Manifest, variants: list[dict[str, Any]], finished: dict[st
 
 
 def edges(points: dict[str, dict[str, Any]], name: str) -> dict[str, str]:
-    """The numeric settings in which no point of the grid lies beyond `name`. Nothing lies below zero."""
+    """Return the numeric settings in which no point of the grid lies beyond `name`. Nothing lies below zero."""
     found = {}
     for key, value in points[name].items():
         tried = [point[key] for point in points.values()]

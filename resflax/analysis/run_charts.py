@@ -25,6 +25,25 @@ def curves(history: list[Row]) -> Figure:
     return figure
 
 
+def other_metrics(history: list[Row]) -> dict[str, bytes]:
+    """Chart every metric that `curves` does not, such as the learning rate and the user's own, if there are any."""
+    shown = {f"{split}_{key}" for split in ("train", "validation", "test") for key in ("loss", "accuracy")}
+    names = [name for name in history[-1] if name not in {*shown, "epoch", "step", "train_seconds"}]
+    return {"metrics": panels_of(history, names)} if names else {}
+
+
+@chart
+def panels_of(history: list[Row], names: list[str]) -> Figure:
+    columns = 2 if len(names) in (2, 4) else 3
+    rows, epochs = -(-len(names) // columns), [row["epoch"] for row in history]
+    figure, titles = Figure((10, 2.4 * rows)), drawable([name.replace("_", " ") for name in names], 34)
+    for index, (name, title) in enumerate(zip(names, titles, strict=True), 1):
+        axes, values = figure.add_subplot(rows, columns, index), np.array([row.get(name) for row in history], float)
+        axes.plot(epochs, values, markevery=len(epochs) // 25 + 1, **line_style(0))
+        by_epoch(axes, title)
+    return figure
+
+
 @chart
 def confusion(labels: np.ndarray, predicted: np.ndarray, names: list[str]) -> Figure:
     classes, cells = len(names), min(len(names), MAX_CELLS)

@@ -4,7 +4,9 @@ from typing import Any
 
 from resflax.analysis import pictures, run_charts
 from resflax.analysis.page import write_page
-from resflax.analysis.wording import accuracy_of, balance_of, command_for
+from resflax.analysis.wording import accuracy_of, balance_of, command_for, early_ending
+from resflax.config.settings import code_in
+from resflax.config.user_code import is_label
 from resflax.runs.details import Details, load_details
 from resflax.runs.folder import RunFolder
 from resflax.training.class_metrics import class_scores, is_uneven
@@ -13,12 +15,12 @@ from resflax.training.class_metrics import class_scores, is_uneven
 def write_run_report(
     folder: RunFolder, summary: dict[str, Any] | None = None, details: Details | None = None, note: str = ""
 ) -> None:
-    """`summary` and `details` are those in the folder unless they are given."""
+    """Write `report.html`, from the folder's own summary and details unless those are given."""
     record, history = folder.record(), folder.history()
     assert record is not None
     summary, details = summary or folder.summary(), details or load_details(folder.path)
     names = list(record["class_names"])
-    shown = {"curves": run_charts.curves(history)} if history else {}
+    shown = {"curves": run_charts.curves(history), **run_charts.other_metrics(history)} if history else {}
     mistakes = describe_mistakes(details, names) if details else []
     if details:
         shown["confusion"] = run_charts.confusion(details["labels"], details["predicted"], names)
@@ -38,6 +40,7 @@ def write_run_report(
         summary=summary,
         accuracy=accuracy_of(summary) if summary else None,
         balance=balance_of(summary) if summary and details and is_uneven(details["labels"]) else "",
+        ending=early_ending(summary) if summary else "",
         divergence=None if summary else folder.divergence(),
         epochs_done=len(history),
         note=note,
@@ -46,6 +49,8 @@ def write_run_report(
         mistakes=mistakes,
         layers=list(zip(*columns, strict=True)),
         command=command_for(record["settings"]),
+        objects=[code for code in code_in(record["settings"]).values() if is_label(code)],
+        trained_by=record.get("trained_by", [{"from_step": 0, "versions": record["versions"]}]),
     )
 
 

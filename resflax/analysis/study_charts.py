@@ -24,7 +24,7 @@ def with_legend(names: list[str], height: float) -> Figure:
 
 
 def band(axes: Axes, index: int, by_seed: np.ndarray, middle: np.ndarray) -> None:
-    """A line through `middle`, in a band from the lowest seed to the highest."""
+    """Draw a line through `middle`, in a band from the lowest seed to the highest."""
     x, style = np.arange(1, len(middle) + 1), line_style(index)
     axes.fill_between(x, by_seed.min(axis=0), by_seed.max(axis=0), color=style["color"], alpha=0.15, linewidth=0)
     axes.plot(x, middle, markevery=len(x) // 15 + 1, **style)
@@ -32,13 +32,14 @@ def band(axes: Axes, index: int, by_seed: np.ndarray, middle: np.ndarray) -> Non
 
 @chart
 def curves(histories: dict[str, list[list[Row]]], split: str) -> Figure:
-    """`histories` has each finished seed's. `split` is the one that they score after each epoch."""
+    """Plot accuracy on the training set and on `split`, from the history of each variant's finished seeds."""
     figure = with_legend(list(histories), 3.8)
     left, right = figure.subplots(1, 2, sharey=True)
     for axes, part in ((left, "train"), (right, split)):
         for index, seeds in enumerate(histories.values()):
             if seeds and f"{part}_accuracy" in seeds[0][0]:
-                by_seed = np.array([[100 * row[f"{part}_accuracy"] for row in history] for history in seeds])
+                epochs = min(map(len, seeds))  # Seeds may stop early, each at its own epoch.
+                by_seed = np.array([[100 * row[f"{part}_accuracy"] for row in history[:epochs]] for history in seeds])
                 band(axes, index, by_seed, by_seed.mean(axis=0))
         by_epoch(axes, f"{'Training' if part == 'train' else part.capitalize()} accuracy, %")
         axes.tick_params(labelleft=True)
@@ -64,7 +65,7 @@ def differences(variants: list[dict[str, Any]], metric: str) -> Figure:
 
 @chart
 def gradients(sizes: dict[str, list[np.ndarray]]) -> Figure:
-    """`sizes` has an array for each finished seed: the start and the end, by layer."""
+    """Plot gradient norms by layer, from an array for each finished seed with those at the start and the end."""
     figure = with_legend(list(sizes), 3.8)
     for moment, axes in enumerate(figure.subplots(1, 2, sharey=True)):
         for index, seeds in enumerate(sizes.values()):

@@ -5,20 +5,20 @@ import urllib.parse
 from resflax.analysis import study_charts
 from resflax.analysis.page import write_page
 from resflax.analysis.results import Manifest, Results, collect
-from resflax.analysis.wording import as_text, conclusions, results_table
+from resflax.analysis.wording import conclusions, results_table
 from resflax.runs.details import load_details
 from resflax.runs.folder import RunFolder
 from resflax.runs.location import Location
 
 
-def write_study_report(folder: Location, manifest: Manifest) -> str:
-    """Bring both files up to date, and return the results as text."""
+def write_study_report(folder: Location, manifest: Manifest) -> Results:
+    """Bring both files up to date, and return the results."""
     written, results = None, collect(folder, manifest)
     while results != written:  # Another shard may finish meanwhile, and its files must not be replaced by older ones.
         (folder / "results.json").write_json(results)
         write(folder, manifest, results)
         written, results = results, collect(folder, manifest)
-    return "\n".join([as_text(results_table(results)), "", *conclusions(results, str(folder))])
+    return results
 
 
 def write(folder: Location, manifest: Manifest, results: Results) -> None:

@@ -1,16 +1,11 @@
 """Results in words, the same on the terminal and in a report."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from resflax.config.loading import flatten, get_config, nest, shipped_configs, unread
+from resflax.config.loading import as_json, flatten, get_config, nest, shipped_configs, unread
 from resflax.config.settings import SETTINGS, with_defaults
-from resflax.data.dataset import Dataset
-from resflax.runs.identity import as_json
-from resflax.training.class_metrics import is_uneven
 
 
 def accuracy_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
@@ -26,21 +21,24 @@ def balance_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
     return f"Balanced accuracy {balanced:.2%}; always answering the commonest class would score {baseline:.2%}."
 
 
-def describe_data(data: Dataset, offer_weights: bool) -> list[str]:
-    """The data's notes and, if its classes are uneven, their counts. Of many, only the largest and smallest."""
-    if not is_uneven(data.train.labels):
-        return [*data.notes]
-    counts = {name: np.bincount(y, minlength=len(data.class_names)) for name, (_, y) in data.splits().items()}
-    order = np.argsort(-counts["train"], kind="stable")
-    rows = [[data.class_names[c], *(f"{count[c]:,}" for count in counts.values())] for c in order]
-    if len(rows) > 21:
-        rows[10:-10] = [[f"({len(rows) - 20:,} more)", *[""] * len(counts)]]
-    offer = " To make each count alike in training, set loss.class_weights=balanced." * offer_weights
-    return [*data.notes, f"The classes are uneven.{offer}", as_text([["class", *counts], *rows], words=[0])]
+def headline(summary: Mapping[str, Any], folder: str) -> str:
+    """Give a finished run's result in a sentence."""
+    return (
+        f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
+        f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
+        f" {summary['images_per_second']:,.0f} images/s).{early_ending(summary)} Saved in {folder}"
+    )
+
+
+def early_ending(summary: Mapping[str, Any]) -> str:
+    """Say what stopped a run before its last epoch, with a space in front, or nothing if it ran to its end."""
+    causes = {"callback": "A callback", "patience": "train.patience"}
+    cause = causes.get(summary.get("stopped_by", ""))
+    return f" {cause} stopped it after epoch {summary['stopped_at_epoch']}." if cause else ""
 
 
 def command_for(saved: Mapping[str, Any]) -> str:
-    """A command that needs no config file: a shipped config, and the ways in which the `saved` settings differ."""
+    """Return a command that needs no config file: a shipped config, and how the `saved` settings differ from it."""
     settings = with_defaults(saved)
     name = settings["name"] if settings["name"] in shipped_configs() else "quickstart"
     base, ignored = flatten(get_config(name)), {"name", "data.manual_dir", *unread(nest(settings))}
@@ -50,7 +48,7 @@ def command_for(saved: Mapping[str, Any]) -> str:
 
 
 def results_table(results: Mapping[str, Any]) -> list[list[str]]:
-    """A study's table, with its heading as the first row. Columns that would be empty are left out."""
+    """Return a study's table, with its heading as the first row. Columns that would be empty are left out."""
 
     def shown(value: float | None, form: str, scale: float = 1) -> str:
         return "" if value is None else format(value * scale, form)
@@ -77,7 +75,7 @@ def results_table(results: Mapping[str, Any]) -> list[list[str]]:
 
 
 def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
-    """The sentences that go below the table."""
+    """Return the sentences that go below a study's table."""
     lines = []
     if len(results["variants"]) > 1:
         lines += [
@@ -88,6 +86,8 @@ def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
     lines += [
         f"{r['variant']} diverged with seed {r['seed']}. {r['message']}" for r in results["runs"] if "message" in r
     ]
+    stopped = [run for run in results["runs"] if run.get("stopped_by") == "callback"]
+    lines += [f"{run['variant']} with seed {run['seed']} is not a whole run.{early_ending(run)}" for run in stopped]
     if pending := sum(variant["pending"] for variant in results["variants"]):
         lines += [f"{pending} of {len(results['runs'])} runs have not finished."]
     if best := results.get("winner"):
@@ -98,14 +98,3 @@ def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
     elif "winner" in results and not pending:
         lines += ["No variant wins, because each of them diverged."]
     return lines
-
-
-def as_text(table: list[list[str]], words: Sequence[int] = (0, 1, -1)) -> str:
-    """The columns in `words` are aligned to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    words = [column % len(widths) for column in words]
-    aligned = [
-        [(str.ljust if i in words else str.rjust)(*cell) for i, cell in enumerate(zip(row, widths, strict=True))]
-        for row in table
-    ]
-    return "\n".join("  ".join(row).rstrip() for row in aligned)

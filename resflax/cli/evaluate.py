@@ -6,42 +6,44 @@ from typing import Any
 
 import numpy as np
 
-from resflax.analysis.wording import accuracy_of, as_text, balance_of
+from resflax.analysis.wording import accuracy_of, balance_of
 from resflax.data.dataset import Split, name_some
 from resflax.data.shapes import fit_all
 from resflax.data.sources import load_for_evaluation
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
-from resflax.inference.load import load
-from resflax.runs.display import say
+from resflax.runs.display import as_text
 from resflax.runs.folder import RunFolder
 from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
 from resflax.runs.own_data import own_data
-from resflax.runs.weights import finished_run
-from resflax.training.class_metrics import balance, class_scores, is_uneven
-from resflax.training.evaluation import Metrics
+from resflax.runs.weights import saved_record
+from resflax.runtime.log import warn
+from resflax.training.class_metrics import is_uneven
 
 
-def main(workdir: str, source: str | None, as_json: bool, trust_code: bool) -> None:
-    classifier, folder = load(workdir, trust_code), RunFolder(Location.of(workdir))
-    split = other_images(source, classifier) if source else own_test_set(folder)
-    scores = score(classifier, split, seen_by(folder.path))
+def main(classifier: Classifier, workdir: str, source: str | None, as_json: bool) -> None:
+    place = Location.of(workdir)
+    split = other_images(source, classifier) if source else own_test_set(place)
+    logits = classifier.view_logits(split.images)
+    scores = classifier.metrics(logits, split.labels) | on_unseen(split, logits.mean, seen_by(place))
     print(json.dumps(scores) if as_json else describe(scores, is_uneven(split.labels)))
 
 
-def own_test_set(folder: RunFolder) -> Split:
+def own_test_set(place: Location) -> Split:
     try:
-        return own_data(finished_run(folder)[0]).test
+        if place.is_file():
+            raise UserError(f"{place} holds weights, and no data.")
+        return own_data(saved_record(RunFolder(place))).test
     except UserError as error:
         raise UserError(f"{error}\nTo score other labelled images, name them with --data.") from error
 
 
 def other_images(source: str, classifier: Classifier) -> Split:
-    """Classes match by name, so the source may hold only some of them, in any order."""
+    """Load labelled images. Classes match by name, so `source` may hold only some of them, in any order."""
     (images, labels), names, notes = load_for_evaluation(source, classifier.image_shape)
     for note in notes:
-        say(note)
+        warn(note)
     known = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classifier.class_names)}
     numbers = np.array([known.get(unicodedata.normalize("NFC", name), -1) for name in names], np.int32)
     if unknown := [names[label] for label in np.unique(labels) if numbers[label] < 0]:
@@ -49,16 +51,12 @@ def other_images(source: str, classifier: Classifier) -> Split:
     return Split(fit_all(images, classifier.image_shape) if isinstance(images, np.ndarray) else images, numbers[labels])
 
 
-def score(classifier: Classifier, split: Split, seen: list[int]) -> dict[str, Any]:
-    logits, labels = classifier.score(split.images), split.labels
-    (loss, accuracy), predicted = Metrics.of(logits.mean, labels), logits.mean.argmax(axis=1)
-    scores: dict[str, Any] = {"accuracy": accuracy, "loss": loss, "examples": len(labels)}
-    if len(classifier.views) > 1:
-        scores["accuracy_without_tta"] = Metrics.of(logits.plain, labels).accuracy
-    if split.digests is not None and not (is_new := ~np.isin(split.digests, np.array(seen, np.uint64))).all():
-        right = (predicted == labels)[is_new]
-        scores["unseen"] = {"examples": len(right), "accuracy": float(right.mean()) if len(right) else None}
-    return scores | balance(labels, predicted) | {"classes": class_scores(labels, predicted, classifier.class_names)}
+def on_unseen(split: Split, logits: np.ndarray, seen: list[int]) -> dict[str, Any]:
+    """Score the images that the run has not `seen` apart, if it has seen any of the others."""
+    if split.digests is None or (is_new := ~np.isin(split.digests, np.array(seen, np.uint64))).all():
+        return {}
+    right = (logits.argmax(axis=1) == split.labels)[is_new]
+    return {"unseen": {"examples": len(right), "accuracy": float(right.mean()) if len(right) else None}}
 
 
 def describe(scores: dict[str, Any], uneven: bool) -> str:

@@ -6,22 +6,38 @@ import re
 import textwrap
 from typing import Any, NoReturn
 
+from resflax.cli import absl_flags
+from resflax.config.kinds import COUNT, whole
 from resflax.config.loading import accepted, parse, shipped_configs
-from resflax.config.settings import COUNT, SETTINGS
+from resflax.config.settings import SETTINGS
 from resflax.config.studies import shipped_studies
 from resflax.errors import UserError
 
+USING = "workdir epoch trust_code config"
 COMMANDS = {
-    "train": ("train a config, or resume it (the default)", "config workdir coordinator processes process_id"),
-    "evaluate": ("score a finished run on its test set, or on other labelled images", "workdir data json trust_code"),
-    "predict": ("classify each PATH, an image or a folder, and print CSV", "workdir paths top_k jsonl trust_code"),
-    "export": ("write a finished run's network as ONNX or safetensors", "workdir output trust_code"),
-    "gradcheck": ("compare the model's hand-derived gradients with jax.grad's", "config workdir"),
-    "study": ("train every variant of a study with every seed, and compare them", "config workdir shard"),
-    "report": ("rebuild report.html for a run or a study", "workdir trust_code"),
+    "train": (
+        "train a config, or resume it (the default)",
+        "config overrides workdir coordinator processes process_id",
+    ),
+    "resume": (
+        "go on with the run in --workdir, by its saved settings",
+        "workdir trust_code config coordinator processes process_id",
+    ),
+    "evaluate": ("score a run on its test set, or on other labelled images", f"{USING} data json"),
+    "predict": ("classify each PATH, an image or a folder, and print CSV", f"{USING} paths top_k jsonl"),
+    "export": ("write a run's network as ONNX or safetensors", f"{USING} output"),
+    "gradcheck": ("compare the model's hand-derived gradients with jax.grad's", "config overrides workdir"),
+    "study": ("train every variant of a study with every seed, and compare them", "config overrides workdir shard"),
+    "report": ("rebuild report.html for a run or a study", "workdir trust_code config"),
 }
 """What each command does, and the flags that it takes."""
-REQUIRED = {"evaluate": "workdir", "predict": "workdir paths", "export": "workdir output", "report": "workdir"}
+REQUIRED = {
+    "resume": "workdir",
+    "evaluate": "workdir",
+    "predict": "workdir paths",
+    "export": "workdir output",
+    "report": "workdir",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,7 +52,9 @@ def build_parser() -> Parser:
         prog="resflax",
         usage="resflax [COMMAND] [--config=NAME] [--workdir=DIR] [--config.KEY=VALUE ...] [PATH ...]",
         description="\n".join(["commands:", *(f"  {name:10} {does}" for name, (does, _) in COMMANDS.items())]),
-        epilog="\n\n".join(f"{title}:\n{wrap(', '.join(names))}" for title, names in lists.items()),
+        epilog="\n\n".join(
+            [absl_flags.HELP, *(f"{title}:\n{wrap(', '.join(names))}" for title, names in lists.items())]
+        ),
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=100),
         allow_abbrev=False,
     )
@@ -46,7 +64,7 @@ def build_parser() -> Parser:
     parser.add_argument(
         "--workdir", metavar="DIR", help="the run's or study's folder, or a gs:// path (default: in runs/)"
     )
-    hosts = parser.add_argument_group("train, on several hosts (Slurm needs none of these)").add_argument
+    hosts = parser.add_argument_group("train and resume, on several hosts (Slurm needs none of these)").add_argument
     hosts("--coordinator", metavar="HOST:PORT", help="where process 0 listens [JAX_COORDINATOR_ADDRESS]")
     hosts("--processes", metavar="N", help="how many there are [JAX_NUM_PROCESSES]")
     hosts("--process-id", metavar="I", help="which this is, from 0 [JAX_PROCESS_ID]")
@@ -54,36 +72,39 @@ def build_parser() -> Parser:
     study("--shard", metavar="I/N", help="train only share I of N, from 0 (default: by the Slurm array's index)")
     use = parser.add_argument_group("using a run").add_argument
     switch: dict[str, Any] = {"action": "store_true", "default": None}
+    use("--epoch", metavar="N", help="take the weights that checkpoint.keep kept at this epoch")
     use("--data", metavar="SOURCE", help="evaluate: a folder, an .npz file or a TFDS name")
     use("--json", **switch, help="evaluate: print one JSON object")
     use("--top-k", metavar="K", help="predict: give the K likeliest classes of each image")
     use("--jsonl", **switch, help="predict: print JSON Lines")
     use("--output", metavar="FILE", help="export: a name that ends in .onnx or .safetensors")
-    use("--trust-code", **switch, help="these three and report: import the code that the run names")
+    use("--trust-code", **switch, help="import the code that the run names (or give --config for it)")
     return parser
 
 
 def parse_flags(argv: list[str]) -> argparse.Namespace:
-    """The result's `overrides` holds each `--config.KEY=VALUE` as text by key."""
-    parser = build_parser()
+    """Parse and check `argv`. The result's `overrides` holds each `--config.KEY=VALUE` as text by key."""
+    parser, argv = build_parser(), absl_flags.consume(argv)
     for flag in dict.fromkeys(word.partition("=")[0] for word in argv if word.startswith("--config.")):
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
     flags = parser.parse_intermixed_args(argv)
     flags.paths = flags.paths or None
     given = [name for name, value in vars(flags).items() if value is not None and name != "command"]
     for name in given:
-        if name.removeprefix("--").partition(".")[0] not in COMMANDS[flags.command][1].split():
+        if ("overrides" if name.startswith("--") else name) not in COMMANDS[flags.command][1].split():
             parser.error(f"`{flags.command}` does not take {flags.paths[0] if name == 'paths' else as_typed(name)}")
     for name in REQUIRED.get(flags.command, "").split():
         if not vars(flags)[name]:
             parser.error(f"`{flags.command}` needs {as_typed(name)}")
     flags.overrides = {name.removeprefix("--config."): vars(flags)[name] for name in given if name.startswith("--")}
-    if flags.command == "train":
+    if flags.command in ("train", "resume"):
         flags.coordinator, flags.processes, flags.process_id = place_in_cluster(flags)
     elif flags.command == "study":
         flags.shard = parse_shard(flags.shard or slurm_array_shard())
     elif flags.command == "predict":
         flags.top_k = accepted("--top-k", parse(flags.top_k or "1"), COUNT)
+    if flags.epoch is not None:
+        flags.epoch = accepted("--epoch", parse(flags.epoch), whole(0))
     return flags
 
 
@@ -105,7 +126,7 @@ def place_in_cluster(flags: argparse.Namespace) -> tuple[str | None, int | None,
 
 
 def slurm_array_shard() -> str:
-    """An array of 0-3 or of 1-4 shares a study among four. One with gaps cannot say how."""
+    """Return this task's shard as I/N. An array of 0-3 or of 1-4 shares a study among four, and gaps are refused."""
     task, low, high, count = (os.environ.get(f"SLURM_ARRAY_TASK_{part}") for part in ("ID", "MIN", "MAX", "COUNT"))
     if not (task and count):
         return "0/1"

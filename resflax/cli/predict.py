@@ -6,24 +6,23 @@ from pathlib import Path
 from resflax.data.dataset import list_some
 from resflax.data.files.listing import find_images
 from resflax.errors import UserError
-from resflax.inference.classifier import Prediction
-from resflax.inference.load import load
+from resflax.inference.classifier import Classifier, Prediction
 from resflax.runs import spreadsheet
-from resflax.runs.display import say
+from resflax.runtime.log import warn
 
 
-def main(workdir: str, paths: list[str], top_k: int, as_lines: bool, trust_code: bool) -> None:
-    classifier, files, failures = load(workdir, trust_code), [], []
+def main(classifier: Classifier, paths: list[str], top_k: int, as_lines: bool) -> None:
+    files, failures = [], []
 
     def fail(error: UserError) -> None:
         failures.append(str(error))
-        say(f"Cannot read {error}")
+        warn(f"Cannot read {error}")
 
     for path in paths:
         images, others = find_images(path, fail) if path and Path(path).is_dir() else ([path], [])
         files += images
         if others:
-            say(f"Left out, as not images: {list_some(others)}.")
+            warn(f"Left out, as not images: {list_some(others)}.")
         if not images:
             fail(UserError(f"{path}: it holds no images"))
     if not as_lines:

@@ -4,6 +4,7 @@ import ast
 import copy
 import difflib
 import functools
+import json
 import os
 import runpy
 import sys
@@ -14,8 +15,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from resflax.config import settings
+from resflax.config.kinds import Kind
 from resflax.config.settings import SETTINGS
-from resflax.errors import UserError
+from resflax.config.user_code import is_code, with_labels
+from resflax.errors import UserError, users_frame
 
 PACKAGE = Path(__file__).parents[1]
 SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
@@ -23,8 +26,8 @@ SHIPPED = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.par
 
 
 def default_config() -> ConfigDict:
-    """Every setting at its default. Assigning to a key that does not exist is an error."""
-    return nest({key: copy.copy(default) for key, (default, _) in SETTINGS.items()})
+    """Return a config with every setting at its default. Assigning to a key that does not exist is an error."""
+    return nest(copy.deepcopy(settings.defaults()))
 
 
 def nest(flat: dict[str, Any]) -> ConfigDict:
@@ -38,7 +41,7 @@ def nest(flat: dict[str, Any]) -> ConfigDict:
 
 
 def flatten(config: ConfigDict) -> dict[str, Any]:
-    """The settings by their dotted names."""
+    """Return the settings by their dotted names."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict):
@@ -46,6 +49,22 @@ def flatten(config: ConfigDict) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def changed(config: ConfigDict, settings: Mapping[str, Any]) -> ConfigDict:
+    """Return a copy of `config` with these values, by their dotted names."""
+    return nest(flatten(config) | dict(settings))
+
+
+def as_json(value: Any) -> Any:
+    """Return `value` as it would be read back from a JSON file: tuples become lists, and objects their labels."""
+    return json.loads(json.dumps(with_labels(value)))
+
+
+def saved_config(saved: Mapping[str, Any]) -> ConfigDict:
+    """Turn the settings in a run folder or a weights file back into a config. This imports nothing that they name."""
+    flat = settings.with_defaults(saved)
+    return checked(nest(flat | {"data.source": flat["data.source"] or "arrays"}))
 
 
 def shipped_configs() -> list[str]:
@@ -56,7 +75,7 @@ def get_config(name: str | os.PathLike[str] = "quickstart") -> ConfigDict:
     """Load a config file, or a shipped config by name."""
     path, config = run_config_file(name)
     if type(config).__name__ == "Study":
-        raise UserError(f"{path} is a study. Run it with `resflax study`.")
+        raise UserError(f"{path} is a study. Run it with `resflax study` or resflax.run_study.")
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path} must define get_config(), returning a changed resflax.default_config().")
     config.name = path.stem
@@ -76,7 +95,9 @@ def run_config_file(name: str | os.PathLike[str], within: str = "") -> tuple[Pat
     try:
         return path, runpy.run_path(str(path)).get("get_config", lambda: None)()
     except Exception as error:
-        raise UserError(f"The config {path} failed: {' '.join(str(error).split())}") from error
+        frame = users_frame(error)
+        where = f" at {Path(frame.filename).name}:{frame.lineno}" if frame else ""
+        raise UserError(f"The config {path} failed{where}: {' '.join(str(error).split())}") from error
 
 
 def allow_imports_from(folder: Path) -> None:
@@ -91,7 +112,7 @@ def override(config: ConfigDict, key: str, value: Any, text: str | None = None) 
     setting += ".options" if in_options else ""
     require_known([setting])
     *sections, name = setting.split(".")
-    section, kind = functools.reduce(getattr, sections, config), SETTINGS[setting][1]
+    section, kind = functools.reduce(getattr, sections, config), SETTINGS[setting].kind
     if in_options:
         section[name] = {**section[name], option: value}
     else:
@@ -100,7 +121,7 @@ def override(config: ConfigDict, key: str, value: Any, text: str | None = None) 
 
 
 def parse(text: str) -> Any:
-    """A Python literal if `text` is one, and otherwise the text itself."""
+    """Read `text` as a Python literal, or return it unchanged if it is not one."""
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
     except (ValueError, SyntaxError, TypeError):
@@ -123,15 +144,19 @@ def checked(config: ConfigDict) -> ConfigDict:
     flat = flatten(default_config()) | flatten(config)
     require_known(flat)
     for key, value in flat.items():
-        flat[key] = accepted(key, value, SETTINGS[key][1])
+        flat[key] = accepted(key, value, SETTINGS[key].kind)
     config = nest(flat)
     for pattern, group in config.optimizer.groups.items():
         for key, value in group.items():
             if key not in settings.GROUP:
                 raise UserError(f"optimizer.groups: {pattern} sets {key}. Choose from {', '.join(settings.GROUP)}.")
-            accepted(f"optimizer.groups: {key} of {pattern}", value, settings.GROUP[key][1])
-        if "momentum" in group and group.get("name", config.optimizer.name) not in settings.WITH_MOMENTUM:
+            accepted(f"optimizer.groups: {key} of {pattern}", value, settings.GROUP[key].kind)
+        if "momentum" in group and not settings.has_momentum(group.get("name", config.optimizer.name)):
             raise UserError(f"optimizer.groups: the momentum of {pattern} only applies to sgd or muon. Leave it out.")
+    if config.checkpoint.keep != "all" and max(config.checkpoint.keep, default=0) > config.train.epochs:
+        raise UserError(
+            f"checkpoint.keep has epoch {max(config.checkpoint.keep)}, but train.epochs is {config.train.epochs}."
+        )
     if config.train.freeze and not config.init_from:
         raise UserError(
             f"train.freeze={config.train.freeze} needs trained weights in init_from."
@@ -139,15 +164,13 @@ def checked(config: ConfigDict) -> ConfigDict:
         )
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
-        pads = (
-            not settings.is_import_path(config.model.block) and config.model.shortcuts and not config.model.projection
-        )
+        pads = not is_code(config.model.block) and config.model.shortcuts and not config.model.projection
         if pads and sorted(config.model.widths) != list(config.model.widths):
             raise UserError("model.widths narrows, which a padded shortcut cannot do. Set model.projection=True.")
     return config
 
 
-def accepted(name: str, value: Any, kind: settings.Kind) -> Any:
+def accepted(name: str, value: Any, kind: Kind) -> Any:
     if not kind.accepts(value):
         raise UserError(f"{name} is {value!r}, but must be {kind.description}.")
     return kind.canonical(value)
@@ -167,8 +190,8 @@ def overridden(config: ConfigDict, typed: Mapping[str, str], values: Mapping[str
 
 
 def unread(config: ConfigDict) -> dict[str, str]:
-    """The settings that differ from their defaults to no effect, each with what it would apply to."""
-    flat, own = flatten(config), settings.is_import_path
+    """Return the changed settings that nothing in this config reads, each with what it would apply to."""
+    flat, own = flatten(config), is_code
     model, block, schedule = config.model.name, config.model.block, config.schedule.name
     optimizers = [config.optimizer.name, *(group.get("name") for group in config.optimizer.groups.values())]
     readers = [
@@ -180,21 +203,26 @@ def unread(config: ConfigDict) -> dict[str, str]:
         (["model.widths", "model.dropout"], not own(model), "the built-in models"),
         (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
         (["model.dropout"], not config.train.freeze, "train.freeze=None"),
+        (["train.options"], own(config.train.objective), "a train.objective"),
+        (["augment.options"], own(config.augment.name), "an augment.name"),
+        (["schedule.options"], own(schedule), "a schedule of your own"),
         (["loss.options"], own(config.loss.name), "a loss of your own"),
         (
             ["optimizer.momentum"],
-            any(name in settings.WITH_MOMENTUM for name in optimizers),
+            any(map(settings.has_momentum, optimizers)),
             "optimizer.name=sgd or muon",
         ),
         (["augment.reflect"], any(flat[f"augment.{key}"] for key in ("crop", "rotate", "zoom")), "an augment.crop"),
         (["schedule.milestones", "schedule.factor"], schedule == "step", "schedule.name=step"),
         (["schedule.peak"], schedule == "one_cycle", "schedule.name=one_cycle"),
     ]
-    return {key: reader for keys, read, reader in readers for key in keys if not read and flat[key] != SETTINGS[key][0]}
+    return {
+        key: reader for keys, read, reader in readers for key in keys if not read and flat[key] != SETTINGS[key].default
+    }
 
 
 def blocks_per_stage(model: ConfigDict) -> tuple[int, ...]:
-    """A ResNet's block counts, from `model.blocks` or `model.depth`."""
+    """Return a ResNet's block counts, from `model.blocks` or `model.depth`."""
     stages = len(model.widths)
     if (model.depth is None) == (model.blocks is None):
         raise UserError("Set exactly one of model.depth and model.blocks, and the other to None.")

@@ -1,221 +1,170 @@
 """Every setting, its default and its check. docs/configs.md says what each one means."""
 
-import math
-import numbers
-import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-
-class Kind(NamedTuple):
-    """The values that a setting accepts, and the one form in which they are kept."""
-
-    description: str
-    accepts: Callable[[Any], bool]
-    canonical: Callable[[Any], Any] = lambda value: value
-
-
-def whole(low: int, high: int = 2**31 - 1) -> Kind:
-    def accepts(value: Any) -> bool:
-        return isinstance(value, numbers.Integral) and not isinstance(value, bool) and low <= int(value) <= high
-
-    return Kind(f"a whole number from {low} to {high:,}", accepts, int)
-
-
-def number(description: str, within: Callable[[float], bool]) -> Kind:
-    def accepts(value: Any) -> bool:
-        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        return real and math.isfinite(value) and within(value)
-
-    return Kind(f"a number {description}", accepts, float)
-
-
-def one_of(*names: str) -> Kind:
-    return Kind(f"one of {', '.join(names)}", lambda value: isinstance(value, str) and value in names)
-
-
-def is_import_path(value: Any) -> bool:
-    return isinstance(value, str) and re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", value) is not None
-
-
-def or_import_path(kind: Kind) -> Kind:
-    description = f"{kind.description}, or an import path such as my_module:MyName"
-    return Kind(description, lambda value: kind.accepts(value) or is_import_path(value))
-
-
-def or_none(kind: Kind) -> Kind:
-    return Kind(
-        f"{kind.description}, or None",
-        lambda value: value is None or kind.accepts(value),
-        lambda value: None if value is None else kind.canonical(value),
-    )
-
-
-def several(kind: Kind, at_least: int) -> Kind:
-    def items(value: Any) -> tuple[Any, ...]:
-        return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-    return Kind(
-        f"a tuple of {at_least} or more, each {kind.description}",
-        lambda value: len(items(value)) >= at_least and all(map(kind.accepts, items(value))),
-        lambda value: tuple(map(kind.canonical, items(value))),
-    )
-
-
-def is_plain(value: Any) -> bool:
-    """Whether `value` can be recorded in a run folder."""
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
-    if isinstance(value, tuple | list):
-        return all(map(is_plain, value))
-    return value is None or isinstance(value, str | int | float)
-
-
-COUNT = whole(1)
-POSITIVE = number("above 0", lambda x: x > 0)
-NON_NEGATIVE = number("of 0 or more", lambda x: x >= 0)
-FRACTION = number("from 0 to below 1", lambda x: 0 <= x < 1)
-FLAG = Kind("True or False", lambda value: isinstance(value, bool))
-PATH = Kind("a name or a path", lambda value: isinstance(value, str | os.PathLike) and value != "", os.fspath)
-OPTIONS = Kind("a dict of numbers, text and tuples", lambda value: isinstance(value, dict) and is_plain(value), dict)
-FLIP = Kind("True, False or alternate", lambda value: FLAG.accepts(value) or one_of("alternate").accepts(value))
-CLASS_WEIGHTS = Kind(
-    "balanced, or a dict from class names to weights above 0, such as {'cat': 3}",
-    lambda value: (
-        one_of("balanced").accepts(value) or (OPTIONS.accepts(value) and all(map(POSITIVE.accepts, value.values())))
-    ),
+from resflax.config.kinds import (
+    CLASS_WEIGHTS,
+    COUNT,
+    EPOCHS,
+    FLAG,
+    FLIP,
+    FRACTION,
+    GROUPS,
+    NAME,
+    NON_NEGATIVE,
+    OPTIONS,
+    PADDING,
+    PATH,
+    POSITIVE,
+    Kind,
+    number,
+    one_of,
+    or_code,
+    or_none,
+    several,
+    whole,
 )
-PADDING = Kind(
-    "same, valid or a number of pixels",
-    lambda value: one_of("same", "valid").accepts(value) or whole(0).accepts(value),
-)
+from resflax.config.user_code import is_code
 
-RESNET: dict[str, tuple[Any, Kind]] = {
-    "model.depth": (20, or_none(COUNT)),
-    "model.blocks": (None, or_none(several(COUNT, 1))),
-    "model.block": ("residual", or_import_path(one_of("residual", "bottleneck"))),
-    "model.order": ("original", one_of("original", "relu_norm", "preactivation")),
-    "model.shortcuts": (True, FLAG),
-    "model.projection": (False, FLAG),
-    "model.projection_norm": (False, FLAG),
-    "model.stem": ("cifar", one_of("cifar", "imagenet")),
-    "model.stem_stride": (1, COUNT),
+
+class Setting(NamedTuple):
+    default: Any
+    kind: Kind
+    identity: bool = True
+    """Whether another value makes another run. Data and earlier weights count by fingerprint, and not by path."""
+    architecture: bool = False
+    """Whether trained weights bring their own value with them."""
+    compiled: bool = True
+    """Whether another value needs another compilation. If not, a study's runs share one."""
+
+
+RESNET: dict[str, Setting] = {
+    "model.depth": Setting(20, or_none(COUNT), architecture=True),
+    "model.blocks": Setting(None, or_none(several(COUNT, 1)), architecture=True),
+    "model.block": Setting("residual", or_code(one_of("residual", "bottleneck")), architecture=True),
+    "model.order": Setting("original", one_of("original", "relu_norm", "preactivation"), architecture=True),
+    "model.shortcuts": Setting(True, FLAG, architecture=True),
+    "model.projection": Setting(False, FLAG, architecture=True),
+    "model.projection_norm": Setting(False, FLAG, architecture=True),
+    "model.stem": Setting("cifar", one_of("cifar", "imagenet"), architecture=True),
+    "model.stem_stride": Setting(1, COUNT, architecture=True),
 }
-CNN: dict[str, tuple[Any, Kind]] = {
-    "model.convs_per_stage": (1, COUNT),
-    "model.kernel": (3, COUNT),
-    "model.stride": (1, COUNT),
-    "model.padding": ("same", PADDING),
-    "model.norm": (False, FLAG),
-    "model.pool": ("max", or_none(one_of("max", "avg"))),
-    "model.pool_window": (2, COUNT),
-    "model.pool_stride": (None, or_none(COUNT)),
-    "model.pool_first": (False, FLAG),
-    "model.global_pool": (None, or_none(one_of("max", "avg"))),
-    "model.hidden": ((), several(COUNT, 0)),
+CNN: dict[str, Setting] = {
+    "model.convs_per_stage": Setting(1, COUNT, architecture=True),
+    "model.kernel": Setting(3, COUNT, architecture=True),
+    "model.stride": Setting(1, COUNT, architecture=True),
+    "model.padding": Setting("same", PADDING, architecture=True),
+    "model.norm": Setting(False, FLAG, architecture=True),
+    "model.pool": Setting("max", or_none(one_of("max", "avg")), architecture=True),
+    "model.pool_window": Setting(2, COUNT, architecture=True),
+    "model.pool_stride": Setting(None, or_none(COUNT), architecture=True),
+    "model.pool_first": Setting(False, FLAG, architecture=True),
+    "model.global_pool": Setting(None, or_none(one_of("max", "avg")), architecture=True),
+    "model.hidden": Setting((), several(COUNT, 0), architecture=True),
 }
-OPTIMIZER: dict[str, tuple[Any, Kind]] = {
-    "name": ("sgd", or_import_path(one_of("sgd", "adam", "adamw", "muon"))),
-    "options": ({}, OPTIONS),
-    "momentum": (0.9, FRACTION),
-    "weight_decay": (0.0, NON_NEGATIVE),
+OPTIMIZER: dict[str, Setting] = {
+    "name": Setting("sgd", or_code(one_of("sgd", "adam", "adamw", "muon"))),
+    "options": Setting({}, OPTIONS),
+    "momentum": Setting(0.9, FRACTION),
+    "weight_decay": Setting(0.0, NON_NEGATIVE),
 }
-WITH_MOMENTUM = ("sgd", "muon", "optax.sgd", "optax:sgd")
-GROUP = OPTIMIZER | {"rate_scale": (1.0, NON_NEGATIVE)}
+GROUP = OPTIMIZER | {"rate_scale": Setting(1.0, NON_NEGATIVE)}
 """What an entry of `optimizer.groups` may hold."""
-GROUPS = Kind(
-    "a dict from patterns to dicts of settings, such as {'*.bias': {'weight_decay': 0}}",
-    lambda value: OPTIONS.accepts(value) and all(isinstance(group, dict) for group in value.values()),
-    # A run's identity ignores the order of a dict's keys, so the result must too.
-    lambda value: dict(sorted(value.items())),
-)
-SETTINGS: dict[str, tuple[Any, Kind]] = {
-    "name": ("run", Kind("text with no slash", lambda value: isinstance(value, str) and "/" not in value)),
-    "seed": (0, whole(0)),
-    "precision": ("auto", one_of("auto", "float32", "bfloat16")),
-    "gradients": ("auto", one_of("auto", "manual", "autodiff")),
-    "deterministic": (False, FLAG),
-    "profile": (False, FLAG),
-    "continue_from": (None, or_none(PATH)),
-    "init_from": (None, or_none(PATH)),
-    "data.source": ("sample", PATH),
-    "data.manual_dir": (None, or_none(PATH)),
-    "data.image_size": (None, or_none(COUNT)),
-    "data.train_size": (None, or_none(COUNT)),
-    "data.test_size": (None, or_none(COUNT)),
-    "data.validation_size": (0, whole(0)),
-    "data.stream": (None, or_none(FLAG)),
-    "augment.crop": (0, whole(0)),
-    "augment.reflect": (False, FLAG),
-    "augment.flip": (False, FLIP),
-    "augment.cutout": (0, whole(0)),
-    "augment.rotate": (0.0, number("of degrees from 0 to 180", lambda x: 0 <= x <= 180)),
-    "augment.zoom": (0.0, FRACTION),
-    "augment.brightness": (0.0, FRACTION),
-    "augment.contrast": (0.0, FRACTION),
-    "augment.saturation": (0.0, FRACTION),
-    "augment.mixup": (0.0, NON_NEGATIVE),
-    "test.mirror": (False, FLAG),
-    "test.shift": (0, whole(0)),
-    "test.preview": (None, or_none(COUNT)),
-    "model.name": ("resnet", or_import_path(one_of("resnet", "cnn"))),
-    "model.options": ({}, OPTIONS),
-    "model.widths": ((16, 32, 64), several(COUNT, 1)),
-    "model.input_norm": ("standardize", one_of("standardize", "scale", "batch_norm")),
-    "model.whiten": (False, FLAG),
-    "model.init": ("he", one_of("he", "glorot", "identity", "tutorial")),
-    "model.activation": ("relu", one_of("relu", "gelu", "silu", "tanh")),
-    "model.conv_bias": (False, FLAG),
-    "model.dense_bias": (True, FLAG),
-    "model.patches": (False, FLAG),
-    "model.even_padding": (False, FLAG),
-    "model.norm_scale": (True, FLAG),
-    "model.norm_momentum": (0.9, FRACTION),
-    "model.norm_epsilon": (1e-5, POSITIVE),
-    "model.dropout": (0.0, FRACTION),
+SETTINGS: dict[str, Setting] = {
+    "name": Setting("run", NAME, identity=False, compiled=False),
+    "seed": Setting(0, whole(0), compiled=False),
+    "precision": Setting("auto", one_of("auto", "float32", "bfloat16")),
+    "gradients": Setting("auto", one_of("auto", "manual", "autodiff")),
+    "deterministic": Setting(False, FLAG, identity=False),
+    "profile": Setting(False, FLAG, identity=False),
+    "continue_from": Setting(None, or_none(PATH), identity=False),
+    "init_from": Setting(None, or_none(PATH), identity=False),
+    "data.source": Setting("sample", PATH, identity=False),
+    "data.manual_dir": Setting(None, or_none(PATH), identity=False),
+    "data.image_size": Setting(None, or_none(COUNT)),
+    "data.train_size": Setting(None, or_none(COUNT)),
+    "data.test_size": Setting(None, or_none(COUNT)),
+    "data.validation_size": Setting(0, whole(0)),
+    "data.stream": Setting(None, or_none(FLAG), identity=False),
+    "augment.name": Setting(None, or_code()),
+    "augment.options": Setting({}, OPTIONS),
+    "augment.crop": Setting(0, whole(0)),
+    "augment.reflect": Setting(False, FLAG),
+    "augment.flip": Setting(False, FLIP),
+    "augment.cutout": Setting(0, whole(0)),
+    "augment.rotate": Setting(0.0, number("of degrees from 0 to 180", lambda x: 0 <= x <= 180)),
+    "augment.zoom": Setting(0.0, FRACTION),
+    "augment.brightness": Setting(0.0, FRACTION),
+    "augment.contrast": Setting(0.0, FRACTION),
+    "augment.saturation": Setting(0.0, FRACTION),
+    "augment.mixup": Setting(0.0, NON_NEGATIVE),
+    "test.mirror": Setting(False, FLAG),
+    "test.shift": Setting(0, whole(0)),
+    "test.preview": Setting(None, or_none(COUNT)),
+    "model.name": Setting("resnet", or_code(one_of("resnet", "cnn")), architecture=True),
+    "model.options": Setting({}, OPTIONS, architecture=True),
+    "model.widths": Setting((16, 32, 64), several(COUNT, 1), architecture=True),
+    "model.input_norm": Setting("standardize", one_of("standardize", "scale", "batch_norm"), architecture=True),
+    "model.whiten": Setting(False, FLAG, architecture=True),
+    "model.init": Setting("he", one_of("he", "glorot", "identity", "tutorial"), architecture=True),
+    "model.activation": Setting("relu", one_of("relu", "gelu", "silu", "tanh"), architecture=True),
+    "model.conv_bias": Setting(False, FLAG, architecture=True),
+    "model.dense_bias": Setting(True, FLAG, architecture=True),
+    "model.patches": Setting(False, FLAG, architecture=True),
+    "model.even_padding": Setting(False, FLAG, architecture=True),
+    "model.norm_scale": Setting(True, FLAG, architecture=True),
+    "model.norm_momentum": Setting(0.9, FRACTION),
+    "model.norm_epsilon": Setting(1e-5, POSITIVE, architecture=True),
+    "model.dropout": Setting(0.0, FRACTION),
     **RESNET,
     **CNN,
-    "loss.name": ("cross_entropy", or_import_path(one_of("cross_entropy"))),
-    "loss.options": ({}, OPTIONS),
-    "loss.label_smoothing": (0.0, FRACTION),
-    "loss.class_weights": (None, or_none(CLASS_WEIGHTS)),
+    "loss.name": Setting("cross_entropy", or_code(one_of("cross_entropy"))),
+    "loss.options": Setting({}, OPTIONS),
+    "loss.label_smoothing": Setting(0.0, FRACTION),
+    "loss.class_weights": Setting(None, or_none(CLASS_WEIGHTS)),
     **{f"optimizer.{key}": setting for key, setting in OPTIMIZER.items()},
-    "optimizer.learning_rate": (0.1, POSITIVE),
-    "optimizer.groups": ({}, GROUPS),
-    "schedule.name": ("constant", one_of("constant", "step", "linear", "cosine", "one_cycle")),
-    "schedule.warmup": (0.0, FRACTION),
-    "schedule.milestones": ((0.5, 0.75), several(FRACTION, 1)),
-    "schedule.factor": (0.1, POSITIVE),
-    "schedule.peak": (0.25, number("between 0 and 1", lambda x: 0 < x < 1)),
-    "train.epochs": (10, COUNT),
-    "train.batch_size": (128, COUNT),
-    "train.accumulate": (1, COUNT),
-    "train.average": (0.0, FRACTION),
-    "train.freeze": (None, or_none(one_of("statistics", "body"))),
-    "train.scales": ((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),
-    "checkpoint.every_seconds": (60.0, NON_NEGATIVE),
+    "optimizer.learning_rate": Setting(0.1, POSITIVE, compiled=False),
+    "optimizer.groups": Setting({}, GROUPS),
+    "schedule.name": Setting("constant", or_code(one_of("constant", "step", "linear", "cosine", "one_cycle"))),
+    "schedule.options": Setting({}, OPTIONS),
+    "schedule.warmup": Setting(0.0, FRACTION),
+    "schedule.milestones": Setting((0.5, 0.75), several(FRACTION, 1)),
+    "schedule.factor": Setting(0.1, POSITIVE),
+    "schedule.peak": Setting(0.25, number("between 0 and 1", lambda x: 0 < x < 1)),
+    "train.epochs": Setting(10, COUNT),
+    "train.patience": Setting(None, or_none(COUNT)),
+    "train.objective": Setting(None, or_code()),
+    "train.options": Setting({}, OPTIONS),
+    "train.batch_size": Setting(128, COUNT),
+    "train.accumulate": Setting(1, COUNT),
+    "train.average": Setting(0.0, FRACTION),
+    "train.freeze": Setting(None, or_none(one_of("statistics", "body"))),
+    "train.scales": Setting((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),
+    "checkpoint.keep": Setting((), EPOCHS, identity=False, compiled=False),
+    "checkpoint.every_seconds": Setting(60.0, NON_NEGATIVE, identity=False, compiled=False),
 }
 
-NOT_IDENTITY = (
-    "name",
-    "deterministic",
-    "profile",
-    "continue_from",
-    "init_from",
-    "data.source",
-    "data.manual_dir",
-    "data.stream",
-    "checkpoint.every_seconds",
-)
-"""Settings that are no part of a run's identity. Data and earlier weights count by fingerprint, wherever they lie."""
 
-ARCHITECTURE = tuple(
-    key for key in SETTINGS if key.startswith("model.") and key not in ("model.dropout", "model.norm_momentum")
-)
-"""Settings that trained weights bring with them."""
+def defaults() -> dict[str, Any]:
+    return {key: setting.default for key, setting in SETTINGS.items()}
 
 
 def with_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's saved settings, with the default for each that has been added since."""
-    return {key: saved.get(key, default) for key, (default, _) in SETTINGS.items()}
+    """Return a run's saved settings, with the default for each setting that has been added since."""
+    return {key: saved.get(key, default) for key, default in defaults().items()}
+
+
+def code_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's code in flat `settings`, by the setting that holds it."""
+    found = {key: settings.get(key) for key, setting in SETTINGS.items() if setting.kind.takes_code}
+    for pattern, group in settings.get("optimizer.groups", {}).items():
+        found[f"optimizer.groups[{pattern}]"] = group.get("name")
+    return {key: value for key, value in found.items() if is_code(value)}
+
+
+def has_momentum(optimizer: Any) -> bool:
+    """Return True if `optimizer.momentum` applies to this value of `optimizer.name`."""
+    if callable(optimizer):
+        return getattr(optimizer, "__module__", "").startswith("optax.") and getattr(optimizer, "__name__", "") == "sgd"
+    return optimizer in ("sgd", "muon", "optax.sgd", "optax:sgd")

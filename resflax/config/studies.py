@@ -1,25 +1,28 @@
 """What a study config describes: variants of one config, and seeds. Like the configs, it imports no JAX."""
 
+import collections
 import dataclasses
 import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from resflax.config import settings
+from resflax.config.kinds import Kind, whole
 from resflax.config.loading import SHIPPED, accepted, flatten, get_config, nest, overridden, parse, run_config_file
+from resflax.config.user_code import name_of, with_labels
 from resflax.errors import UserError
 
 MAX_RUNS = 10_000
-SEEDS = settings.Kind(
+SEEDS = Kind(
     f"a count from 1 to {MAX_RUNS:,}, or a tuple of different seeds",
     lambda value: (
-        0 < len(value) <= MAX_RUNS and all(map(settings.whole(0).accepts, value)) and len(set(value)) == len(value)
+        0 < len(value) <= MAX_RUNS and all(map(whole(0).accepts, value)) and len(set(value)) == len(value)
         if isinstance(value, Sequence)
-        else settings.whole(1, MAX_RUNS).accepts(value)
+        else whole(1, MAX_RUNS).accepts(value)
     ),
     lambda value: tuple(map(int, value if isinstance(value, Sequence) else range(value))),
 )
@@ -27,8 +30,9 @@ SEEDS = settings.Kind(
 
 @dataclasses.dataclass
 class Study:
-    """Give `variants`, each a name and its changes to `base`, or a `grid` of values to combine.
+    """Variants of the config `base`, to be compared over several seeds.
 
+    Give `variants`, each a name and its changes to `base`, or a `grid` of values to combine.
     The first variant is the baseline. `seeds` is a count, or the seeds themselves.
     """
 
@@ -38,7 +42,7 @@ class Study:
     seeds: int | Sequence[int] = 3
 
     def changes(self) -> dict[str, dict[str, Any]]:
-        """Each variant's settings, by its name."""
+        """Return the settings that each variant changes, by the variant's name."""
         if bool(self.variants) == bool(self.grid):
             raise UserError("A study needs either `variants` or a `grid`, and not both.")
         if self.variants:
@@ -57,12 +61,23 @@ class Study:
             if not isinstance(values, list | tuple | range) or not values:
                 raise UserError(f"The grid's {key} is {values!r}, but must be a list of the values to try.")
         require_few(math.prod(map(len, self.grid.values())))
-        points = itertools.product(*self.grid.values())
         endings = [key.rpartition(".")[2] for key in self.grid]
         labels = endings if len(set(endings)) == len(endings) else list(self.grid)
+        names = itertools.product(*map(value_names, self.grid.values()))
         return {
-            ", ".join(map("{}={}".format, labels, point)): dict(zip(self.grid, point, strict=True)) for point in points
+            ", ".join(map("{}={}".format, labels, name)): dict(zip(self.grid, point, strict=True))
+            for name, point in zip(names, itertools.product(*self.grid.values()), strict=True)
         }
+
+
+def value_names(values: Sequence[Any]) -> list[str]:
+    """Name the values on one axis of a grid. Objects that share a name, as closures do, are numbered."""
+    names = [name_of(value) if callable(value) else str(with_labels(value)) for value in values]
+    counts = collections.Counter(names)
+    return [
+        f"{name} {number}" if counts[name] > 1 and with_labels(value) != value else name
+        for number, (name, value) in enumerate(zip(names, values, strict=True), 1)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,16 +90,22 @@ class Plan:
     seeds: tuple[int, ...]
     is_grid: bool
     overrides: dict[str, Any]
-    """Those that change every run."""
+    """The command line's settings, which change every run."""
+    file: Path | None = None
 
 
 def shipped_studies() -> list[str]:
     return sorted(path.stem for path in (SHIPPED / "studies").glob("*.py"))
 
 
-def plan_study(name: str | os.PathLike[str], overrides: Mapping[str, str]) -> Plan:
-    """Load a study by path or shipped name. `seeds` and `variants` override the study, and other keys its base."""
-    path, study = run_config_file(name, "studies/")
+def plan_study(source: Study | str | os.PathLike[str], overrides: Mapping[str, str]) -> Plan:
+    """Check a study, given as itself, by path or by its shipped name.
+
+    Among the `overrides`, `seeds` and `variants` change the study, and other keys its base.
+    """
+    if not isinstance(source, Study | str | os.PathLike):
+        raise UserError(f"Expected a resflax.Study, or the name or path of one, not a {type(source).__name__}.")
+    path, study = (None, source) if isinstance(source, Study) else run_config_file(source, "studies/")
     if not isinstance(study, Study):
         raise UserError(f"{path} is not a study. Its get_config() must return a resflax.Study.")
     overrides = dict(overrides)
@@ -106,8 +127,9 @@ def plan_study(name: str | os.PathLike[str], overrides: Mapping[str, str]) -> Pl
         except UserError as error:
             raise UserError(f"Variant {variant}: {error}") from error
         flat = flatten(configs[variant])
-        changes[variant] = {key: flat.get(key, value) for key, value in change.items()}  # In a form that JSON takes.
-    return Plan(path.stem, configs, changes, seeds, bool(study.grid), {k: parse(v) for k, v in overrides.items()})
+        changes[variant] = with_labels({key: flat.get(key, value) for key, value in change.items()})
+    name = path.stem if path else "study"
+    return Plan(name, configs, changes, seeds, bool(study.grid), {k: parse(v) for k, v in overrides.items()}, path)
 
 
 def require_few(runs: int) -> None:

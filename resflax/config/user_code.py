@@ -1,37 +1,74 @@
-"""The user's own code: finding it by import path, calling it, and noticing when it changes."""
+"""The user's own code in a config: how it is named, found and called.
 
-import ast
+A setting holds code as an import path or as the object itself. No object is ever saved, so a run folder records a label
+such as `<Block>` in its place.
+"""
+
 import functools
-import hashlib
-import importlib.util
 import inspect
 import pkgutil
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from importlib.machinery import ModuleSpec
-from pathlib import Path
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from resflax.errors import UserError, first_line
-
-_first_seen: dict[str, str] = {}
-"""Each module's source as this process first found it. A notebook keeps running that, whatever the file now says."""
+from resflax.errors import UserError, explain
 
 
-def resolve(path: str) -> Callable[..., Any]:
-    """Import `module:name` or `module.name`."""
+def is_import_path(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", value) is not None
+
+
+def package_of(import_path: str) -> str:
+    return re.split("[.:]", import_path)[0]
+
+
+def is_label(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"<\w+>", value) is not None
+
+
+def is_code(value: Any) -> bool:
+    """Return True for an import path, an object or an object's label, and False for a built-in name."""
+    return callable(value) or is_import_path(value) or is_label(value)
+
+
+def name_of(code: Any) -> str:
+    """Return an import path as it is, and an object's own name."""
+    if isinstance(code, functools.partial):
+        return name_of(code.func)
+    return code if isinstance(code, str) else re.sub(r"\W", "", getattr(code, "__name__", type(code).__name__))
+
+
+def with_labels(value: Any) -> Any:
+    """Replace each class or function with its label, within dicts too."""
+    if isinstance(value, dict):
+        return {key: with_labels(item) for key, item in value.items()}
+    return f"<{name_of(value)}>" if callable(value) else value
+
+
+def resolve(code: Any) -> Callable[..., Any]:
+    """Return the object itself, or import it from `module:name` or `module.name`."""
+    if callable(code):
+        return code
+    if is_label(code):
+        raise UserError(f"{code} stands for an object that a run was given. Set the object itself, or its import path.")
     try:
-        found = pkgutil.resolve_name(path)
+        found = pkgutil.resolve_name(code)
     except (ImportError, AttributeError, SyntaxError) as error:
         remedy = "Check the name, and keep the module beside the config, in the current folder or installed."
-        raise UserError(f"Cannot import {path}: {first_line(error)}. {remedy}") from error
+        raise UserError(f"Cannot import {code}. {remedy} {explain(error)}") from error
     if not callable(found):
-        raise UserError(f"{path} is not a class or a function. Name one, as in my_module:MyName.")
+        raise UserError(f"{code} is not a class or a function. Name one, as in my_module:MyName.")
     return found
 
 
 def takes(function: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(function).parameters
+
+
+def declared(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the `offered` arguments that `function` declares, and has not had bound by a `partial`."""
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    return {name: value for name, value in offered.items() if takes(function, name) and name not in bound}
 
 
 def configure(
@@ -41,57 +78,12 @@ def configure(
 
     `args` and `later` stand for what each call will pass, so that a call that could not work is refused now.
     """
-    arguments = {name: value for name, value in offered.items() if takes(function, name)} | dict(options)
+    arguments = declared(function, offered) | dict(options)
     try:
         inspect.signature(function).bind(*args, **later, **arguments)
     except TypeError as error:
-        name = getattr(function, "__name__", function)
-        raise UserError(f"Cannot call {name}: {error}. Check its arguments against the config's options.") from error
+        passed = ", ".join([*args, *later, *arguments])
+        raise UserError(
+            f"Cannot call {name_of(function)}({passed}): {error}. Check its arguments against the config's options."
+        ) from error
     return functools.partial(function, **arguments)
-
-
-def code_fingerprint(path: str) -> str:
-    """A hash of the source of the module that `path` names, and of the user's other modules that it imports.
-
-    Imports are followed in the source, so the hash does not depend on what has been imported so far.
-    """
-    found = resolve(path)
-    if getattr(found, "__module__", None) == "__main__":
-        raise UserError(f"Move {path} to a module of its own, so that a run can tell when its code changes.")
-    named = path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
-    package = named.partition(".")[0]
-    sources: dict[str, str] = {}
-    pending = [named]
-    while pending:
-        name = pending.pop()
-        spec = None if name in sources else find_users_module(name, package)
-        if spec and spec.origin and spec.origin.endswith(".py"):
-            sources[name] = importlib.util.decode_source(Path(spec.origin).read_bytes())
-            pending += imported_by(sources[name], spec.parent or "")
-    for name, source in sources.items():
-        if _first_seen.setdefault(name, source) != source:
-            raise UserError(f"{name} has been edited since it was imported. Restart Python to train the new code.")
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
-
-
-def imported_by(source: str, package: str) -> Iterator[str]:
-    """The names in `source`'s import statements that could be modules."""
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def find_users_module(name: str, package: str) -> ModuleSpec | None:
-    """Locate `name` if it is in the user's `package` or is uninstalled code, and not if it is in a library."""
-    top = name.partition(".")[0]
-    if top in {*sys.stdlib_module_names, "resflax"}:
-        return None
-    try:
-        root = importlib.util.find_spec(top)
-        installed = root is not None and {"site-packages", "dist-packages"} & set(Path(root.origin or "").parts)
-        return None if installed and top != package else importlib.util.find_spec(name)
-    except (ImportError, ValueError):
-        return None

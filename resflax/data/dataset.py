@@ -29,7 +29,7 @@ class Split(NamedTuple):
         return self.images.digests if isinstance(self.images, Stored) else None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     train: Split
     test: Split

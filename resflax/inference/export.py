@@ -12,10 +12,9 @@ from resflax import __version__
 from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
 from resflax.inference.classifier import Classifier
-from resflax.models.weights import shaped_like
+from resflax.models.weights import read_safetensors, shaped_like
 from resflax.ops.arrays import Features, Images
 from resflax.runs.location import Location
-from resflax.runs.weights import read_safetensors
 from resflax.training.evaluation import eval_step, show
 
 CHECKED_BATCHES = (1, 5)
@@ -24,7 +23,7 @@ TOLERANCE = 1e-4
 
 
 def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
-    """Return the largest error in the file's logits."""
+    """Write `classifier` to `path`, and return the largest error in the file's logits."""
     writers = {".onnx": as_onnx, ".safetensors": as_safetensors}
     if (ending := PurePath(path).suffix.lower()) not in writers:
         raise UserError(f"{path} must end in .onnx or .safetensors, which chooses the format.")
@@ -32,7 +31,7 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
         256, size=(sum(CHECKED_BATCHES), *classifier.image_shape), dtype=np.uint8
     )
     content, found = writers[ending](classifier, images)
-    expected = classifier.score(images).mean
+    expected = classifier.view_logits(images).mean
     error = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
     if not error <= TOLERANCE * max(np.abs(expected).max(), 1):
         raise UserError(
@@ -44,17 +43,17 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
 
 
 def answer(classifier: Classifier, variables: dict[str, object], images: Images) -> Features:
-    """What `Evaluator` finds view by view, as one pure function."""
+    """Compute the mean logits over the views, as `Evaluator` does, in one pure function."""
     views = jnp.concatenate([show(images, view) for view in classifier.views])
     logits = eval_step(classifier.network, variables, views)
     return logits.reshape(len(classifier.views), len(images), -1).mean(axis=0) if len(classifier.views) > 1 else logits
 
 
 def as_safetensors(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarray]:
-    """The file, and the logits that it gives for `images`."""
+    """Return the file's bytes, and the logits that it gives for `images`."""
     content = classifier.weights.to_bytes()
     variables = shaped_like(classifier.variables, read_safetensors(content, "The export")[0])
-    return content, classifier.score(images, variables=variables).mean
+    return content, classifier.view_logits(images, variables).mean
 
 
 def as_onnx(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarray]:
@@ -65,8 +64,10 @@ def as_onnx(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarr
     except ModuleNotFoundError as error:
         raise UserError(f"Writing ONNX needs {error.name}. Install resflax's `onnx` extra.") from error
 
+    arrays = classifier.weights.arrays
+
     def outputs(images: Images) -> dict[str, Features]:
-        logits = answer(classifier, classifier.variables, images)
+        logits = answer(classifier, shaped_like(classifier.variables, arrays), images)
         return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
 
     shape = classifier.image_shape

@@ -1,65 +1,95 @@
-"""`resflax.load`: opens a finished run as a classifier."""
+"""`resflax.load`: opens trained weights as a classifier."""
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from flax.errors import FlaxError
-from ml_collections import ConfigDict
 
 from resflax import hardware
-from resflax.config import user_code
-from resflax.config.loading import checked, nest
-from resflax.config.settings import is_import_path, with_defaults
+from resflax.config import release
+from resflax.config.loading import saved_config
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
+from resflax.models.weights import Weights, read_export
+from resflax.runs import identity
 from resflax.runs.details import load_details
-from resflax.runs.display import say
-from resflax.runs.folder import Record, RunFolder
+from resflax.runs.folder import RunFolder
+from resflax.runs.identity import Record
 from resflax.runs.location import Location
-from resflax.runs.weights import finished_run, load_weights
-from resflax.training.evaluation import eval_batch_size, views_of
+from resflax.runs.migration import migrated
+from resflax.runs.saved_code import Permission, settings_with_code
+from resflax.runs.weights import load_kept, load_weights, saved_record
 
 
-def load(workdir: str | os.PathLike[str], trust_code: bool = False) -> Classifier:
-    """The network of the finished run in `workdir`, with the weights and the test-time views that it was scored with.
+def load(
+    source: str | os.PathLike[str],
+    trust_code: bool = False,
+    epoch: int | None = None,
+    *,
+    model: Any = None,
+    block: Any = None,
+) -> Classifier:
+    """Open a finished run's folder, one of a run's kept epochs, or a `.safetensors` export.
 
-    The folder may be a stranger's, so a model or block that it names by import path is imported only if `trust_code`.
+    The source may be a stranger's, so a model or block that it names by import path is imported only if `trust_code`.
+    One that the run was given as an object is passed in again, as `model` or `block`.
     """
-    folder = RunFolder(Location.of(workdir))
-    record, _ = finished_run(folder)
-    config = settings_of(record)
-    named = [config.model.name, *[config.model.block] * (config.model.name == "resnet")]
-    if (paths := [*filter(is_import_path, named)]) and not trust_code:
-        raise UserError(
-            f"{folder.path} names code of its own ({', '.join(paths)})."
-            " To import it, pass --trust-code, or trust_code=True in Python."
-        )
+    return load_with(source, epoch, Permission(trust_code, objects={"model.name": model, "model.block": block}))
+
+
+def load_with(source: str | os.PathLike[str], epoch: int | None, permission: Permission) -> Classifier:
     hardware.prepare_process()
-    weights, device = load_weights(folder, say), hardware.detect("float32", config.deterministic)
-    size = eval_batch_size(device, weights.image_shape, config.train.batch_size // config.train.accumulate)
+    place = Location.of(source)
+    if place.is_file():
+        if epoch is not None:
+            raise UserError(f"{place} is one file of weights. To choose an epoch, give the run's folder.")
+        weights = read_export(place.read() or b"", place)
+        return Classifier(saved_config(model_settings({"settings": weights.settings}, permission)), weights)
+    folder = RunFolder(place)
+    return from_run(folder, load_weights(folder) if epoch is None else load_kept(folder, epoch), permission)
 
-    def build() -> Classifier:
-        return Classifier(config.model, weights, views_of(config.test.mirror, config.test.shift), device, size)
 
-    edited = [path for path in paths if user_code.code_fingerprint(path) != record["code_fingerprints"].get(path)]
-    if edited and not still_agrees(build, folder):
+def from_run(folder: RunFolder, weights: Weights, permission: Permission) -> Classifier:
+    """Put `weights` from the run in `folder` into its network, if the code is still that run's model."""
+    record = saved_record(folder)
+    settings = model_settings(record, permission)
+    config, edited = saved_config(settings), edited_code(record, settings)
+    if edited and not still_agrees(lambda: Classifier(config, load_weights(folder)), folder):
         raise UserError(
             f"{edited[0]} has been edited, and is no longer the model of {folder.path}. Put it back as it was."
         )
-    return build()
+    return Classifier(config, weights)
 
 
-def settings_of(record: Record) -> ConfigDict:
-    """A run's config. One that was given arrays has no source."""
-    settings = with_defaults(record["settings"])
-    return checked(nest(settings | {"data.source": settings["data.source"] or "arrays"}))
+def model_keys(record: Record) -> list[str]:
+    return (
+        ["model.name", "model.block"] if record["settings"].get("model.name", "resnet") == "resnet" else ["model.name"]
+    )
 
 
-def still_agrees(build: Callable[[], Classifier], folder: RunFolder) -> bool:
-    """A module is often edited elsewhere than in its model. Then the run's example image gives the same logits."""
+def model_settings(record: Record, permission: Permission) -> dict[str, Any]:
+    return settings_with_code(record, permission, only=model_keys(record))
+
+
+def edited_code(record: Record, settings: dict[str, Any]) -> list[str]:
+    """Name the code of the model, the user's or resflax's own, that is not as it was when the run trained."""
+    now = identity.code_fingerprints({key: settings[key] for key in model_keys(record)})
+    saved = migrated(record, {"settings": settings, "code_fingerprints": now})
+    edits, saved_edits = release.edits(), saved["resflax_edits"]
+    files = [name for name in {**edits, **saved_edits} if name.startswith(("models/", "ops/"))]
+    return [
+        *(record["settings"][key] for key in now if now[key] != saved["code_fingerprints"].get(key)),
+        *(f"resflax/{name}" for name in files if edits.get(name) != saved_edits.get(name)),
+    ]
+
+
+def still_agrees(final_classifier: Callable[[], Classifier], folder: RunFolder) -> bool:
+    """Return True if the run's example image gets the logits that the run saved, as it does after a harmless edit."""
     details = load_details(folder.path)
     try:
-        return np.allclose(build().logits(details["example"][None])[0], details["example_logits"], 1e-4, 1e-4)
+        logits = final_classifier().logits(details["example"][None])[0]
+        return np.allclose(logits, details["example_logits"], 1e-4, 1e-4)
     except (KeyError, TypeError, ValueError, FlaxError):
         return False

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from flax.errors import FlaxError
 
-from resflax.errors import UserError, first_line
-from resflax.models.network import Network
+from resflax.errors import UserError, explain
+from resflax.hardware import eval_shape
+from resflax.models.network import Network, Variables, logits_in
 
 
 class Layer(NamedTuple):
@@ -24,7 +25,7 @@ class Layer(NamedTuple):
 
 
 def watching(see: Callable[[nn.Module, jax.Array], None]) -> Any:
-    """A context in which `see` is shown each module and its output, in the order in which they return."""
+    """Return a context in which `see` is shown each module and its output, in the order in which they return."""
 
     def interceptor(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         output = method(*args, **kwargs)
@@ -36,7 +37,7 @@ def watching(see: Callable[[nn.Module, jax.Array], None]) -> Any:
 
 
 def own(module: nn.Module, collection: str) -> dict[str, jax.Array]:
-    """The module's arrays, less those of the modules within it."""
+    """Return the module's arrays, less those of the modules within it."""
     return {name: x for name, x in module.variables.get(collection, {}).items() if isinstance(x, jax.Array)}
 
 
@@ -45,7 +46,7 @@ def kernel_of(module: nn.Module) -> jax.Array | None:
 
 
 def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int) -> list[Layer]:
-    """This compiles nothing, and refuses a network that does not fit the data."""
+    """List the layers without compiling anything, and refuse a network that does not fit the data."""
     layers: dict[str, Layer] = {}
 
     def see(module: nn.Module, output: jax.Array) -> None:
@@ -58,10 +59,30 @@ def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int
     images = jax.ShapeDtypeStruct((2, *image_shape), jnp.uint8)
     try:
         with watching(see):
-            logits, _ = jax.eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
+            outputs, _ = eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
     except (ValueError, TypeError, FlaxError) as error:
         size = "x".join(map(str, image_shape))
-        raise UserError(f"The model fails on {size} images: {first_line(error)}") from error
-    if logits.shape != (2, num_classes):
-        raise UserError(f"The model returns shape {logits.shape} for 2 images, but must return (2, {num_classes}).")
+        raise UserError(f"The model fails on {size} images: {explain(error)}") from error
+    if (shape := getattr(logits_in(outputs), "shape", None)) != (2, num_classes):
+        raise UserError(
+            f"The model returns shape {shape} for 2 images, but must return (2, {num_classes})."
+            " Of several outputs, the logits are the first of a tuple, or `logits` in a dict."
+        )
     return list(layers.values())
+
+
+def init_variables(network: Network, key: jax.Array, images: jax.Array) -> Variables:
+    """Initialise the network, leaving out whatever it only sows. Those are outputs of each step, and not state."""
+    variables = dict(network.init(key, images, train=False))
+
+    def is_state(name: str) -> bool:
+        if name in ("params", "batch_stats", "constants"):
+            return True
+        others = {other: arrays for other, arrays in variables.items() if other != name}
+        try:
+            eval_shape(lambda others, images: network.apply(others, images, train=False), others, images[:2])
+        except FlaxError:
+            return True
+        return False
+
+    return {name: arrays for name, arrays in variables.items() if is_state(name)}

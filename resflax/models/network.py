@@ -3,12 +3,13 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from resflax.models.layers import Layers
 from resflax.models.whitening import Whitening
-from resflax.ops.arrays import Features, Images, spread, widen
+from resflax.ops.arrays import Features, Images, is_float, spread, widen
 from resflax.ops.norm import moments
 
 Variables = dict[str, Any]
@@ -16,7 +17,7 @@ Variables = dict[str, Any]
 
 
 class Network(nn.Module):
-    """Normalises pixels of 0 to 255, runs `body` in `dtype`, and returns logits in at least float32."""
+    """Normalises pixels of 0 to 255, runs `body` in `dtype`, and returns its outputs in at least float32."""
 
     body: nn.Module
     layers: Layers
@@ -25,7 +26,7 @@ class Network(nn.Module):
     whiten: bool = False
 
     @nn.compact
-    def __call__(self, pixels: Images, train: bool) -> Features:
+    def __call__(self, pixels: Images, train: bool) -> Any:
         x = widen(pixels.astype(self.dtype))
         if self.input_norm == "batch_norm":
             x = self.layers.norm("input_norm")(x, train)
@@ -37,4 +38,11 @@ class Network(nn.Module):
         else:
             x = x / 255
         x = Whitening(self.layers, self.dtype, name="whiten")(x) if self.whiten else x.astype(self.dtype)
-        return widen(self.body(x, train=train))
+        return jax.tree.map(lambda y: widen(y) if is_float(y) else y, self.body(x, train=train))
+
+
+def logits_in(outputs: Any) -> Features:
+    """Pick the logits from a model's outputs: the only one, the first of a tuple, or `logits` in a dict."""
+    if isinstance(outputs, tuple | list):
+        return outputs[0]
+    return outputs.get("logits") if isinstance(outputs, dict) else outputs  # type: ignore[return-value]

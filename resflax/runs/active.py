@@ -1,143 +1,232 @@
-"""The training loop: steps, a score after each epoch, and checkpoints by the clock."""
+"""A run while it trains: its folder and lock, its checkpoints and logs, signals, and agreement between hosts.
 
+Clocks and signals only choose where calls to the device end and when to save, so they have no effect on the result.
+"""
+
+import contextlib
 import math
-import threading
 import time
+from collections.abc import Iterable, Iterator
+from threading import Event
 from typing import Any
 
 import jax
 import numpy as np
 
-from resflax.errors import DivergedError, StoppedError
+from resflax.config.release import commits
+from resflax.errors import DivergedError, StoppedError, UserError
 from resflax.models.network import Variables
+from resflax.models.weights import Weights, by_name
+from resflax.runs.announcement import announce
 from resflax.runs.checkpoints import Checkpoints, Items
-from resflax.runs.display import Display
-from resflax.runs.folder import Row
+from resflax.runs.display import open_display
+from resflax.runs.folder import Row, RunFolder, Workdir, find_folder
+from resflax.runs.image_list import save_image_list
+from resflax.runs.location import Location
 from resflax.runs.metrics import MetricsWriter
+from resflax.runs.profile import write_profile
 from resflax.runs.progress import Progress, from_items, to_items
+from resflax.runs.spec import RunSpec
+from resflax.runs.stopping import Callback, Callbacks, is_out_of_patience
+from resflax.runs.weights import kept_epochs, save_weights
 from resflax.runtime import hosts
 from resflax.runtime.devices import on_host
-from resflax.training.compiled import Trainer
-from resflax.training.evaluation import Logits, Metrics
-from resflax.training.state import Tally, TrainState
+from resflax.runtime.log import say, warn
+from resflax.runtime.memory import explaining_exhaustion
+from resflax.training.compiled import compile_steps, trace_steps
+from resflax.training.initialize import init_state, state_shapes
+from resflax.training.state import TrainState
+from resflax.training.task import Task
 
 CALL_SECONDS = 1.0
-"""A call takes no more steps than fit in this time, so that a signal is answered soon."""
+"""A call to the device takes no more steps than fit in this time, so that a signal is answered soon."""
+Signals = contextlib.AbstractContextManager[Event]
+"""Entered when a run starts, this gives the event that asks the run to save and stop."""
 
 
-class Loop:
-    """Trains from the checkpoint `start`, or from initial weights, to the last epoch.
+@contextlib.contextmanager
+def open_run(
+    spec: RunSpec, workdir: Workdir, callbacks: Iterable[Callback] = (), signals: Signals | None = None
+) -> Iterator["ActiveRun"]:
+    """Find the run's folder and read it. Nothing is written until `start`, and leaving waits for every write."""
+    with hosts.explaining_loss(), explaining_exhaustion(), contextlib.ExitStack() as held:
+        yield ActiveRun(spec, workdir, Callbacks(callbacks), signals or contextlib.nullcontext(Event()), held)
 
-    The clock and `stop` only choose where calls end and after which one to save, so they have no effect on the result.
-    """
 
+class ActiveRun:
     def __init__(
-        self, trainer: Trainer, start: Items | None, checkpoints: Checkpoints, save_every: float, stop: threading.Event
+        self, spec: RunSpec, workdir: Workdir, callbacks: Callbacks, signals: Signals, held: contextlib.ExitStack
     ) -> None:
-        self.trainer, self.checkpoints, self.save_every, self.stop = trainer, checkpoints, save_every, stop
-        if start is None:
-            self.state, self.progress = trainer.initial_state(), Progress()
+        self.spec, self._callbacks, self._signals, self._held = spec, callbacks, signals, held
+        self.step, self.progress, self._clock = 0, Progress(), time.perf_counter()
+        self.folder = RunFolder(Location.of(workdir or hosts.broadcast_from_host0(lambda: default_workdir(spec))))
+        self.result = self._saved_result()
+        """The summary and history, if the folder holds the result that was asked for."""
+        if self.result and (stop := callbacks.stop_epoch) and stop < len(self.result[1]):
+            if workdir:
+                raise self._has_passed(stop)
+            self.folder = RunFolder(Location.of(f"{self.folder.path}-until{stop}"))
+            self.result = self._saved_result()
+        if self.result:
+            say(f"{self.folder.path} has already finished.")
+            self._warn_of_epochs_not_kept(len(self.result[1]) + 1)
+
+    @property
+    def history(self) -> list[Row]:
+        return self.progress.history
+
+    def start(self, task: Task) -> TrainState:
+        """Claim the folder, compile the task, and return the newest checkpoint's state or else the initial one."""
+        self._task, folder, held = task, self.folder, self._held
+        trace_steps(task)  # First, so that a task that cannot train leaves no folder behind.
+        hosts.broadcast_from_host0(lambda: held.enter_context(folder.claim(say)))
+        self._stop = held.enter_context(self._signals)
+        announce(task, folder.path)
+        compile_steps(task)
+        self._writers = held.enter_context(contextlib.ExitStack())
+        self._checkpoints = self._writers.enter_context(Checkpoints(folder.path))
+        if items := hosts.broadcast_from_host0(self._begin):
+            saved, self.progress = from_items(state_shapes(task), items)
+            state, self.step = task.devices.put(saved), int(saved.step)
         else:
-            state, self.progress = from_items(trainer.state_shapes(), start)
-            self.state = trainer.devices.put(state)
-        self.step = int(self.state.step)
-        self.saved_at = time.monotonic()
-        self.seconds_per_step = CALL_SECONDS
-        self.test_logits: Logits | None = None
+            state = init_state(task)
+        if task.config.profile:
+            write_profile(task, folder.path / "profile")
+        if self.step:
+            say(f"Resuming from step {self.step:,}.")
+            self._warn_of_epochs_not_kept(len(self.history) + 1)
+        else:
+            self._keep_if_asked(state)
+        self._metrics = self._writers.enter_context(MetricsWriter(folder.path))
+        self._display = self._writers.enter_context(contextlib.closing(open_display(self.step, task.total_steps)))
+        self._saved_at, self._seconds_per_step = time.monotonic(), CALL_SECONDS
+        self._publish(self.history)
+        if (stop := self._callbacks.stop_epoch) and stop * task.steps_per_epoch < self.step:
+            raise self._has_passed(stop)
+        return state
 
-    def run(self, metrics: MetricsWriter, display: Display) -> Variables:
-        """Return the weights to report: the best on the validation split if there is one, and otherwise the last."""
-        trainer, history = self.trainer, self.progress.history
-        metrics.write(history)
-        display.start(self.step, history)
-        while len(history) < trainer.epochs:
-            self.train_epoch(len(history), display)
-            history.append(self.finish_epoch(len(history) + 1))
-            metrics.write(history)
-            display.row(history[-1])
-        self.save()
-        return self.progress.best or on_host(self.state.scored)
+    def stopped_by(self) -> str | None:
+        """Return `patience` or `callback` if one of those has ended the run before its last epoch."""
+        train, epochs = self.spec.config.train, len(self.history)
+        if epochs < train.epochs and is_out_of_patience(self.history, train.patience):
+            return "patience"
+        return "callback" if epochs < train.epochs and epochs == self._callbacks.stop_epoch else None
 
-    def results(self, weights: Variables) -> tuple[dict[str, Any], np.ndarray]:
-        """The run's part of the summary, and the test set's logits, for the weights that `run` returned."""
-        trainer, progress, variables = self.trainer, self.progress, self.trainer.devices.put(weights)
-        epoch = progress.best_epoch or trainer.epochs
-        scores = {key: value for key, value in progress.history[epoch - 1].items() if key.startswith("validation")}
-        has_views = len(trainer.views) > 1
-        # Views change the ranking of runs, so a validation split that is to rank them must have them too.
-        for split in ["validation"] * bool(scores and has_views) + ["test"]:
-            labels = trainer.data.splits()[split].labels
-            logits = self.test_logits or trainer.logits(variables, split, self.check_in)
-            if has_views:
-                scores[f"{split}_accuracy_without_tta"] = Metrics.of(logits.plain, labels).accuracy
-            scores[f"{split}_loss"], scores[f"{split}_accuracy"] = Metrics.of(logits.mean, labels)
-        return scores | {
-            "epoch": epoch,
-            "steps": self.step,
-            "train_seconds": progress.train_seconds,
-            "images_per_second": self.step * trainer.batch_size / progress.train_seconds,
-        }, logits.mean
+    def is_over(self) -> bool:
+        return len(self.history) == self.spec.config.train.epochs or self.stopped_by() is not None
 
-    def train_epoch(self, index: int, display: Display) -> None:
-        trainer, first = self.trainer, index * self.trainer.steps_per_epoch
-        stretches, end = trainer.stretches(index, self.step - first), 0
-        while self.step < first + trainer.steps_per_epoch:
-            self.check_in()
-            started = time.perf_counter()
-            if self.step >= first + end:
-                epoch, end = next(stretches)
-            left = first + end - self.step
-            count = min(trainer.steps_per_call, left, math.ceil(CALL_SECONDS / self.seconds_per_step))
-            self.state = trainer.advance(self.state, epoch, count, trainer.scales[index])
-            loss, self.step = float(self.state.tally.loss), int(self.state.step)
-            seconds = time.perf_counter() - started
-            self.progress.train_seconds += seconds
-            self.seconds_per_step = seconds / count
-            self.require_finite(loss)
-            display.advance(count)
+    def steps_in_next_call(self, end: int) -> int:
+        """Return how many steps to take before the host looks again, going no further than the step `end`."""
+        most = max(self._task.hardware.steps_per_call // self.spec.config.train.accumulate, 1)
+        return min(end - self.step, most, math.ceil(CALL_SECONDS / self._seconds_per_step))
 
-    def finish_epoch(self, number: int) -> Row:
-        trainer, progress, variables = self.trainer, self.progress, self.state.scored
-        seen = trainer.steps_per_epoch * trainer.batch_size
-        split = "validation" if trainer.data.validation else "test"
-        if split == "test" and number == trainer.epochs:
-            self.test_logits = trainer.logits(variables, split, self.check_in)
-        logits = self.test_logits.plain if self.test_logits else trainer.quick_logits(variables, split, self.check_in)
-        score = Metrics.of(logits, trainer.data.splits()[split].labels[: len(logits)])
-        self.require_finite(score.loss)
-        if split == "validation" and all(score.accuracy >= row["validation_accuracy"] for row in progress.history):
-            progress.best, progress.best_epoch = on_host(variables), number
-        tally, self.state = self.state.tally, self.state._replace(tally=trainer.devices.put(Tally.zero()))
-        return {
-            "epoch": number,
-            "step": self.step,
-            "train_loss": float(tally.loss) / seen,
-            "train_accuracy": int(tally.correct) / seen,
-            f"{split}_loss": score.loss,
-            f"{split}_accuracy": score.accuracy,
-            "train_seconds": progress.train_seconds,
-        }
+    def advance(self, state: TrainState) -> None:
+        """Wait for the device to reach `state`, and count its steps and their time."""
+        loss, step = float(state.metric_sums["loss"]), int(state.step)
+        seconds, steps = time.perf_counter() - self._clock, step - self.step
+        self.step, self._seconds_per_step = step, seconds / max(steps, 1)
+        self.progress.train_seconds += seconds
+        self._require_finite(loss)
+        self._display.advance(steps)
+        self._clock = time.perf_counter()
 
-    def require_finite(self, loss: float) -> None:
+    def save_or_stop_if_due(self, state: TrainState) -> None:
+        """Agree with the other processes on whether to save or stop, and on the next call's length."""
+        paused = time.perf_counter()
+        due = time.monotonic() - self._saved_at >= self.spec.config.checkpoint.every_seconds
+        stop, save, self._seconds_per_step = hosts.all_max(self._stop.is_set(), due, self._seconds_per_step)
+        if stop or save:
+            self._save(state)
+        if stop:
+            # A scheduler may kill the whole job once one process exits, so all wait for the checkpoint.
+            hosts.broadcast_from_host0(self._checkpoints.wait)
+            raise StoppedError(f"Stopped and saved at step {self.step:,}. Run the same command to resume.")
+        self._clock += time.perf_counter() - paused
+
+    def log_epoch(self, state: TrainState, metrics: dict[str, float]) -> None:
+        """Record the epoch that has just ended, and keep its weights if they are the best or are asked for."""
+        self._require_finite(metrics.get("validation_loss", metrics.get("test_loss", 0)))
+        epoch, accuracy = len(self.history) + 1, metrics.get("validation_accuracy")
+        if accuracy is not None and all(accuracy >= row["validation_accuracy"] for row in self.history):
+            self.progress.best, self.progress.best_epoch = on_host(state.eval_variables), epoch
+        finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # For JSON.
+        self.history.append({"epoch": epoch, "step": self.step, **finite, "train_seconds": self.progress.train_seconds})
+        self._keep_if_asked(state)
+        self._publish(self.history[-1:])
+
+    def final_variables(self, state: TrainState) -> Variables:
+        """Save the last state, and return the variables to report: the best on validation, or else the last."""
+        self._save(state)
+        return self.progress.best or on_host(state.eval_variables)
+
+    def stop_writing(self) -> None:
+        """Close the display, and wait until the checkpoints and metrics are on disk."""
+        self._writers.close()
+
+    def save_weights(self, variables: Variables, epoch: int | None = None) -> None:
+        if hosts.is_host0():
+            save_weights(self.folder.path, Weights.of(self.spec.record, by_name(variables)), epoch)
+
+    def _saved_result(self) -> tuple[dict[str, Any], list[Row]] | None:
+        def read() -> list[Any]:
+            self.folder.require_same_run(self.spec.record)
+            summary = self.folder.summary()
+            return [summary, self.folder.history() if summary else []]
+
+        summary, history = hosts.broadcast_from_host0(read)
+        self._callbacks.show(history)
+        if not summary or (summary.get("stopped_by") == "callback" and not self._callbacks.stop_epoch):
+            return None
+        return summary, history
+
+    def _begin(self) -> Items | None:
+        spec = self.spec
+        self.folder.require_same_run(spec.record)  # Another job may have used the folder until it was claimed.
+        items = self._checkpoints.restore(warn)
+        if items is None and spec.parent:
+            items = spec.parent.last_checkpoint(state_shapes(self._task))
+        # Last, so that a refused run leaves the folder free for a corrected one.
+        self.folder.begin(spec.record, int(items["state"]["step"]) if items else 0, commits())
+        save_image_list(self.folder.path, spec.data, spec.pretrained.seen if spec.pretrained else [])
+        return items
+
+    def _publish(self, new_rows: list[Row]) -> None:
+        self._metrics.write(self.history)
+        for row in new_rows:
+            self._display.add_row(row)
+        self._callbacks.show(self.history)
+        self._clock = time.perf_counter()
+
+    def _keep_if_asked(self, state: TrainState) -> None:
+        keep, epoch = self.spec.config.checkpoint.keep, len(self.history)
+        if keep == "all" or epoch in keep:
+            self.save_weights(on_host(state.eval_variables), epoch)
+
+    @hosts.host0_only
+    def _warn_of_epochs_not_kept(self, next_epoch: int) -> None:
+        keep = self.spec.config.checkpoint.keep
+        passed = {epoch for epoch in range(next_epoch) if keep == "all" or epoch in keep}
+        if passed and (missing := passed - {*kept_epochs(self.folder.path)}):
+            warn(f"This run passed epoch {min(missing)} without keeping it. To keep it, train in another workdir.")
+
+    def _has_passed(self, epoch: int) -> UserError:
+        return UserError(
+            f"A callback stops at epoch {epoch}, which {self.folder.path} has passed. Use another workdir."
+        )
+
+    def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise DivergedError(f"The loss is {loss} at step {self.step:,}. Lower optimizer.learning_rate.")
 
-    def check_in(self) -> None:
-        """Between calls: agree with the other processes on whether to save or stop, and on the next call's length."""
-        due = time.monotonic() - self.saved_at >= self.save_every
-        stop, save, self.seconds_per_step = hosts.all_max(self.stop.is_set(), due, self.seconds_per_step)
-        if stop or save:
-            self.save()
-        if stop:
-            hosts.broadcast_from_host0(
-                self.checkpoints.wait
-            )  # A scheduler may kill the whole job once one process exits.
-            raise StoppedError(f"Stopped and saved at step {self.step:,}. Run the same command to resume.")
-
-    def save(self) -> None:
-        state: TrainState = on_host(self.state)
+    def _save(self, state: TrainState) -> None:
+        state = on_host(state._replace(accumulated=None))
         # The loss is a step behind the weights, and weights that are not finite must not replace a good checkpoint.
-        self.require_finite(sum(float(np.abs(w).max(initial=0)) for w in jax.tree.leaves(state.variables)))
-        # An epoch's last step can be saved both before and after its scoring, so scoring counts towards the number.
-        self.checkpoints.save(self.step + len(self.progress.history), to_items(state, self.progress))
-        self.saved_at = time.monotonic()
+        self._require_finite(sum(float(np.abs(w).max(initial=0)) for w in jax.tree.leaves(state.variables)))
+        # An epoch's last step can be saved both before and after its evaluation, so that counts towards the number.
+        self._checkpoints.save(self.step + len(self.history), to_items(state, self.progress))
+        self._saved_at = time.monotonic()
+
+
+def default_workdir(spec: RunSpec) -> str:
+    runs = Location.of("runs")
+    return str(runs / find_folder(runs, spec.record["settings"]["name"], spec.record, runs.names()))

@@ -2,24 +2,46 @@
 
 import jax
 import jax.numpy as jnp
-from ml_collections import ConfigDict
+import numpy as np
 
 from resflax import hardware
-from resflax.config.loading import unread
-from resflax.data.dataset import list_some
+from resflax.config import user_code
+from resflax.config.loading import flatten, unread
+from resflax.config.settings import SETTINGS
+from resflax.data.dataset import Dataset, list_some
 from resflax.data.files.stored import Stored
-from resflax.runs.display import say
-from resflax.runs.folder import RunFolder
-from resflax.training.compiled import Trainer
+from resflax.runs.display import as_text
+from resflax.runs.location import Location
+from resflax.runtime.log import say, warn
+from resflax.training.class_metrics import is_uneven
+from resflax.training.initialize import count_parameters
+from resflax.training.task import Task
 
 
-def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
-    data, device = trainer.data, trainer.hardware
+def announce_data(data: Dataset, offer_weights: bool) -> None:
+    """Show the data's notes and, if its classes are uneven, their counts. Of many, only the largest and smallest."""
+    for note in data.notes:
+        warn(note)
+    if not is_uneven(data.train.labels):
+        return
+    counts = {name: np.bincount(y, minlength=len(data.class_names)) for name, (_, y) in data.splits().items()}
+    order = np.argsort(-counts["train"], kind="stable")
+    rows = [[data.class_names[c], *(f"{count[c]:,}" for count in counts.values())] for c in order]
+    if len(rows) > 21:
+        rows[10:-10] = [[f"({len(rows) - 20:,} more)", *[""] * len(counts)]]
+    offer = " To make each count alike in training, set loss.class_weights=balanced." if offer_weights else ""
+    say(f"The classes are uneven.{offer}")
+    say(as_text([["class", *counts], *rows], words=[0]))
+
+
+def announce(task: Task, folder: Location) -> None:
+    config, data, device = task.config, task.data, task.hardware
     sizes = ", ".join(f"{len(split.labels):,} {name}" for name, split in data.splits().items())
-    devices = f"{trainer.devices.count} x " * (trainer.devices.count > 1) + device.name
-    processes = f" ({jax.process_count()} processes)" * (jax.process_count() > 1)
+    devices = f"{task.devices.count} x {device.name}" if task.devices.count > 1 else device.name
+    processes = f" ({jax.process_count()} processes)" if jax.process_count() > 1 else ""
     say(
-        f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}: {trainer.parameters:,} parameters;"
+        f"{config.name} on {devices}{processes} in {jnp.dtype(device.dtype).name}:"
+        f" {count_parameters(task):,} parameters;"
         f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
     )
     if isinstance(data.train.images, Stored):
@@ -27,12 +49,25 @@ def announce(config: ConfigDict, trainer: Trainer, folder: RunFolder) -> None:
     if config.init_from and not config.continue_from:
         frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""
         say(f"Starting from {config.init_from}, with a new head{frozen}.")
-    if trainer.recipe.streams:
+    if task.streams:
         say("The images stream to the device, a few batches at a time.")
     if config.test.preview and config.test.preview < len(data.test.labels) and not data.validation:
         say(f"Epochs before the last are scored on {config.test.preview:,} of the test images.")
     if warning := hardware.unused_gpu_warning():
-        say(warning)
-    if ignored := unread(config):
-        say(f"These settings have no effect on this run: {', '.join(ignored)}.")
-    say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder.path}")
+        warn(warning)
+    if ignored := [*unread(config), *unread_by_objective(task)]:
+        warn(f"These settings have no effect on this run: {', '.join(ignored)}.")
+    say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder}")
+
+
+def unread_by_objective(task: Task) -> list[str]:
+    """Return the changed `loss` settings that the user's objective does not ask for."""
+    if task.config.train.objective is None:
+        return []
+    objective = user_code.resolve(task.config.train.objective)
+    return [
+        key
+        for key, value in flatten(task.config).items()
+        if key.startswith("loss.") and value != SETTINGS[key].default
+        if not user_code.declared(objective, dict.fromkeys(["loss", key.removeprefix("loss.")]))
+    ]

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from resflax.config.loading import flatten, nest
+from resflax.config.loading import changed, flatten
 from resflax.config.settings import SETTINGS
 from resflax.errors import UserError
 from resflax.models.weights import by_name
 from resflax.runs import identity
 from resflax.runs.checkpoints import Checkpoints, Items
-from resflax.runs.display import say
-from resflax.runs.folder import Record, RunFolder
+from resflax.runs.folder import RunFolder
+from resflax.runs.identity import Record
 from resflax.runs.location import Location
 from resflax.runtime import hosts
+from resflax.runtime.log import warn
 from resflax.training.state import TrainState
 
 SPLIT = ("data.image_size", "data.train_size", "data.test_size", "data.validation_size")
@@ -22,42 +22,44 @@ MUST_MATCH = ("model.", "data.", "the data", "the list", "optimizer.name", "trai
 
 
 class Parent:
-    """The finished run. Opening it imports nothing that it names."""
+    """The finished run that a new one continues. Opening it imports nothing that it names."""
 
     def __init__(self, path: str) -> None:
         self.folder = RunFolder(Location.of(path))
-        record, summary = hosts.broadcast_from_host0(lambda: [self.folder.record(), self.folder.summary()])
+        saved: list[Any] = hosts.broadcast_from_host0(
+            lambda: [self.folder.record(), self.folder.summary(), self.folder.fingerprint()]
+        )
+        record, summary, self.fingerprint = saved
         if not (record and summary):
             problem = "has not finished. Run its own command again first" if record else "holds no run"
             raise UserError(f"continue_from: {path} {problem}.")
         self.record, self.weights_sha256 = record, summary["weights_sha256"]
+        self.epochs = summary.get("stopped_at_epoch", record["settings"]["train.epochs"])
 
     def with_split(self, config: ConfigDict) -> ConfigDict:
-        """`config`, with this run's split wherever it asks for none of its own."""
+        """Return `config` with this run's split wherever it asks for none of its own."""
         flat = flatten(config)
-        return nest(flat | {key: self.record["settings"][key] for key in SPLIT if flat[key] == SETTINGS[key][0]})
+        return changed(
+            config, {key: self.record["settings"][key] for key in SPLIT if flat[key] == SETTINGS[key].default}
+        )
 
     def require_continuable(self, child: Record) -> None:
         if changes := [text for text in identity.differences(self.record, child) if text.startswith(MUST_MATCH)]:
             raise UserError(f"Cannot continue from {self.folder.path}: {'; '.join(changes)}. These must stay the same.")
-        done = self.record["settings"]["train.epochs"]
+        done = self.epochs
         if child["settings"]["train.epochs"] <= done:
             raise UserError(f"train.epochs counts the {done} epochs of {self.folder.path} too. Set it above {done}.")
 
     def last_checkpoint(self, template: TrainState) -> Items:
-        """Its final state, fitted to the new run, which may differ in its average and its accumulation."""
-        items = Checkpoints(self.folder.path).restore(say)
-        if items is None or len(items["progress"]["history"]) != self.record["settings"]["train.epochs"]:
+        """Return the final checkpoint, fitted to the new run, which may differ in its average and its accumulation."""
+        items = Checkpoints(self.folder.path).restore(warn)
+        if items is None or len(items["progress"]["history"]) != self.epochs:
             raise UserError(f"continue_from: the last checkpoint of {self.folder.path} is missing or damaged.")
-        saved = items["state"]
-
-        def fitted(name: str, like: Any) -> np.ndarray:
-            if name.startswith("pending."):
-                return np.zeros(like.shape, like.dtype)
+        saved = dict(items["state"])
+        for name, like in by_name(template._replace(metric_sums={}, accumulated=None)).items():
             array = saved.get(name, saved.get(name.replace("average.", "variables.", 1)))
             if array is None or array.shape != like.shape:
                 remedy = "Keep the model's code, the optimiser's groups, and whether it has momentum and weight decay."
                 raise UserError(f"Cannot continue from {self.folder.path}: it has no {name} of this shape. {remedy}")
-            return array
-
-        return items | {"state": {name: fitted(name, like) for name, like in by_name(template).items()}}
+            saved[name] = array
+        return items | {"state": saved}

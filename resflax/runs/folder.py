@@ -3,45 +3,23 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
-from importlib import metadata
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
-from resflax import __version__
-from resflax.data.dataset import Dataset
 from resflax.errors import UserError
 from resflax.runs import identity, locks
+from resflax.runs.identity import Record
 from resflax.runs.location import PARTIAL, Location
+from resflax.runs.migration import migrated
 
 FORMAT_VERSION = 1
-LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 Workdir = str | os.PathLike[str] | None
-Record = dict[str, Any]
-"""The contents of `config.json`."""
-Row = dict[str, float]
-"""One epoch's metrics."""
-
-
-def describe_run(
-    settings: dict[str, Any], data: Dataset, parent_sha256: str | None = None, init_sha256: str | None = None
-) -> Record:
-    return {
-        "format_version": FORMAT_VERSION,
-        "settings": settings,
-        "class_names": data.class_names,
-        "image_shape": data.image_shape,
-        "data_fingerprint": data.fingerprint,
-        "data_path": data.path,
-        "data_notes": data.notes,
-        "code_fingerprints": identity.code_fingerprints(settings),
-        "parent_sha256": parent_sha256,
-        "init_sha256": init_sha256,
-        "versions": {"resflax": __version__} | {name: metadata.version(name) for name in LIBRARIES},
-    }
+Row = dict[str, Any]
+"""One epoch's metrics. One that is not finite is None."""
 
 
 def read_manifest(folder: Location, name: str, kind: str, key: str) -> dict[str, Any] | None:
-    """The JSON file, with `key` in it, that marks `folder` as one of ours. None if the folder is free to use."""
+    """Return the JSON file, with `key` in it, that marks `folder` as ours, or None if the folder is free to use."""
     saved = (folder / name).read_json()
     if saved is None and not folder.is_file():
         litter = (locks.LOCK, locks.LEASE, name)
@@ -59,28 +37,39 @@ class RunFolder:
     def __init__(self, path: Location) -> None:
         self.path = path
 
-    @classmethod
-    def of(cls, workdir: Workdir, record: Record) -> Self:
-        return cls(Location.of(workdir or f"runs/{record['settings']['name']}-{identity.short_hash(record)}"))
-
     def record(self) -> Record | None:
-        """None if no run has begun here. A folder that holds something else is refused."""
+        """Return `config.json`, or None if no run has begun here. A folder that holds something else is refused."""
         return read_manifest(self.path, "config.json", "run", "data_fingerprint")
 
     def summary(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
+        """Return `summary.json`, or None until the run has finished."""
         return (self.path / "summary.json").read_json()
 
     def divergence(self) -> str | None:
-        """How the run diverged, if it did."""
+        """Return how the run diverged, if it did."""
         return ((self.path / "diverged.json").read_json() or {}).get("message")
 
     def history(self) -> list[Row]:
         return [json.loads(line) for line in ((self.path / "metrics.jsonl").read() or b"").splitlines()]
 
-    def require_same_run(self, record: Record) -> None:
+    def differences(self, wanted: Record) -> list[str]:
+        """Name each way in which the run here, if there is one, is not the run of `wanted`."""
         saved = self.record()
-        if saved and (changes := identity.differences(saved, record)):
+        if saved is None:
+            return []
+        is_old_child = saved.get("parent_sha256") and "parent_fingerprint" not in saved
+        parent = RunFolder(Location.of(saved["settings"]["continue_from"])) if is_old_child else None
+        # Only a local parent is opened, because a stranger's record must not choose an address to contact.
+        fingerprint = parent.fingerprint() if parent and not parent.path.in_bucket else None
+        return identity.differences(migrated(saved, wanted, fingerprint), wanted)
+
+    def fingerprint(self) -> str | None:
+        """Identify the run as one to continue. Return None until it has finished."""
+        summary = self.summary()
+        return identity.history_fingerprint(summary["weights_sha256"], self.history()) if summary else None
+
+    def require_same_run(self, record: Record) -> None:
+        if changes := self.differences(record):
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes)}. Use another workdir.")
 
     @contextlib.contextmanager
@@ -93,13 +82,37 @@ class RunFolder:
         finally:
             self.path = unclaimed
 
-    def begin(self, record: Record) -> None:
-        if self.record() is None:
-            (self.path / "config.json").write_json(record)
-        (self.path / "diverged.json").remove()
+    def begin(self, record: Record, step: int, commits: dict[str, str]) -> None:
+        """Record that the run trains from `step` on with these versions, and clear any earlier ending."""
+        saved = self.record()
+        earlier = saved.get("trained_by", [{"from_step": 0, "versions": saved["versions"]}]) if saved else []
+        trained_by = [entry for entry in earlier if entry["from_step"] < step]
+        now = {"from_step": step, "versions": record["versions"], "commits": commits}
+        if not trained_by or trained_by[-1] | {"from_step": step} != now:
+            trained_by.append(now)
+        # The newest record has the paths from which the run last found its data and code.
+        updated = record | {"versions": trained_by[0]["versions"], "trained_by": trained_by}
+        if updated != saved:
+            (self.path / "config.json").write_json(updated)
+        for name in ("summary.json", "weights.safetensors", "details.npz", "diverged.json"):
+            (self.path / name).remove()
 
     def diverge(self, message: str) -> None:
         (self.path / "diverged.json").write_json({"message": message})
 
     def finish(self, summary: dict[str, Any]) -> None:
         (self.path / "summary.json").write_json(summary)
+
+
+def find_folder(parent: Location, stem: str, record: Record, names: Collection[str]) -> str:
+    """Name the folder in `parent` for the run of `record`: `stem`, and a hash of its identity.
+
+    A release may hash the same run differently, so one that is among the existing `names` is used in preference.
+    """
+    hashed = f"{stem}-{identity.short_hash(record)}"
+    for name in [] if hashed in names else names:
+        with contextlib.suppress(UserError):  # It is not a run, or cannot be read.
+            folder = RunFolder(parent / name)
+            if name.rpartition("-")[0] == stem and not folder.differences(record) and folder.record():
+                return name
+    return hashed

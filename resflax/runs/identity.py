@@ -1,64 +1,77 @@
-"""What makes two runs the same run."""
+"""What makes two runs the same run: their settings, their data, the code that trains them and where they start."""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from resflax.config import user_code
-from resflax.config.settings import NOT_IDENTITY, SETTINGS, is_import_path
+from resflax.config.fingerprint import fingerprint
+from resflax.config.libraries import is_library
+from resflax.config.loading import as_json
+from resflax.config.settings import SETTINGS, code_in, defaults
+from resflax.config.user_code import is_import_path, package_of, resolve
+from resflax.runtime.log import warn
 
-CODE_SETTINGS = ("model.name", "model.block", "loss.name", "optimizer.name")
-
-
-def code_paths(settings: dict[str, Any]) -> list[str]:
-    """Everything that the settings name by import path."""
-    in_groups = [group.get("name") for group in settings["optimizer.groups"].values()]
-    return list(filter(is_import_path, [*(settings[key] for key in CODE_SETTINGS), *in_groups]))
-
-
-def code_fingerprints(settings: dict[str, Any]) -> dict[str, str]:
-    return {path: user_code.code_fingerprint(path) for path in code_paths(settings)}
+Record = dict[str, Any]
+"""The contents of `config.json`."""
 
 
-def identity(record: dict[str, Any]) -> dict[str, Any]:
-    """The parts of a `config.json` that affect the result.
+def code_fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Hash the user's code as it is loaded, by the setting that holds it. A path into a library counts as a name."""
+    found = {
+        key: fingerprint(resolve(code))
+        for key, code in code_in(settings).items()
+        if not (is_import_path(code) and is_library(package_of(code)))
+    }
+    for file in sorted({file for _, files in found.values() for file in files}):
+        warn(f"{file} has been edited since it was imported, so this is the old code. Reload it to use the new.")
+    return {key: digest for key, (digest, _) in found.items()}
+
+
+def identity(record: Record) -> dict[str, Any]:
+    """Return the parts of a record that affect the result, under the names that messages give them.
 
     Settings at their defaults are left out, so that a run keeps its identity when a release adds a setting.
     """
-    defaults, settings = as_json({key: default for key, (default, _) in SETTINGS.items()}), as_json(record["settings"])
-    changed = {key: value for key, value in settings.items() if key not in NOT_IDENTITY and value != defaults.get(key)}
-    code = {f"the code of {path}": digest for path, digest in record["code_fingerprints"].items()}
+    default, settings = as_json(defaults()), as_json(record["settings"])
+    changed = {key: value for key, value in settings.items() if key not in SETTINGS or value != default[key]}
+    starts = {
+        "the run that it continues": record.get("parent_fingerprint"),
+        "the weights that it starts from": record.get("init_sha256"),
+    }
     return {
-        **changed,
+        **{key: value for key, value in changed.items() if key not in SETTINGS or SETTINGS[key].identity},
         "the data": record["data_fingerprint"],
         "the list of classes": list(record["class_names"]),
-        **code,
-        **({"the run that it continues": parent} if (parent := record.get("parent_sha256")) else {}),
-        **({"the weights that it starts from": start} if (start := record.get("init_sha256")) else {}),
+        **{f"the code of {key}": value for key, value in record["code_fingerprints"].items()},
+        **{f"resflax/{name}": value for name, value in record.get("resflax_edits", {}).items()},
+        **{name: value for name, value in starts.items() if value},
     }
 
 
-def as_json(value: Any) -> Any:
-    """`value` as it would be read back from a file, where tuples are lists."""
-    return json.loads(json.dumps(value))
-
-
-def short_hash(record: dict[str, Any]) -> str:
-    return digest(identity(record))
+def short_hash(record: Record) -> str:
+    return digest(identity(record))[:8]
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+def differences(saved: Record, wanted: Record) -> list[str]:
     """Name each way in which two records are not the same run."""
     old, new = identity(saved), identity(wanted)
     found = []
     for key in sorted(old.keys() | new.keys()):
+        if old.get(key, ...) == new.get(key, ...):
+            continue
         if key in SETTINGS:
-            was, now = (side.get(key, SETTINGS[key][0]) for side in (old, new))
-            found += [f"{key} was {was} and is now {now}"] * (was != now)
-        elif old.get(key) != new.get(key):
+            was, now = (side.get(key, SETTINGS[key].default) for side in (old, new))
+            found.append(f"{key} was {was} and is now {now}")
+        else:
             found.append(f"{key} has changed")
     return found
+
+
+def history_fingerprint(weights_sha256: str, history: list[dict[str, Any]]) -> str:
+    """Identify a finished run as one to continue. Its weights alone would not, as they may be an earlier epoch's."""
+    return digest([weights_sha256, [{key: row[key] for key in row if key != "train_seconds"} for row in history]])

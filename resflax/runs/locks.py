@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import os
 import secrets
 import threading
 import time
@@ -28,7 +29,7 @@ def exclusive(folder: Location, say: Callable[[str], None]) -> Iterator[Location
     lock = None if folder.in_bucket else os_lock(folder)
     if lock:
         try:
-            yield folder
+            yield dataclasses.replace(folder, before_change=still_held(folder))
         finally:
             lock.release()
     else:
@@ -36,12 +37,29 @@ def exclusive(folder: Location, say: Callable[[str], None]) -> Iterator[Location
             yield dataclasses.replace(folder, before_change=lease.require)
 
 
+def still_held(folder: Location) -> Callable[[], None]:
+    """Return a check that the lock file is still the one that was locked.
+
+    A lock follows its file. So once the folder is deleted or renamed, another job can lock a new one at the same path.
+    """
+    file = Path(folder.path, LOCK)
+    locked = file.stat()
+
+    def require() -> None:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(locked, file.stat()):
+                return
+        raise UserError(f"{folder} was deleted, moved or replaced while this job trained in it, so it has stopped.")
+
+    return require
+
+
 def in_use(folder: Location) -> UserError:
     return UserError(f"Another job is training in {folder}. Wait for it, or use another workdir.")
 
 
 def os_lock(folder: Location) -> filelock.BaseFileLock | None:
-    """A lock that ends when its process does, or None on a file system that has no such locks."""
+    """Take a lock that ends when its process does, or return None on a file system that has no such locks."""
     lock = filelock.FileLock(folder.path + "/" + LOCK, blocking=False, fallback_to_soft=False)
     try:
         Path(folder.path).mkdir(parents=True, exist_ok=True)
@@ -62,7 +80,7 @@ class Lease:
         self._folder, self._file = folder, folder / LEASE
         self._holder = secrets.token_hex(8).encode()
         self._renewing = threading.Lock()
-        self._renewed_at, self._lost = 0.0, False
+        self._renewed_at, self._checked_at, self._lost = 0.0, 0.0, False
 
     @contextlib.contextmanager
     def held(self, say: Callable[[str], None]) -> Iterator["Lease"]:
@@ -84,9 +102,12 @@ class Lease:
                     self._file.remove()
 
     def require(self) -> None:
-        """A job that was paused or cut off may have been replaced, and must then write nothing more."""
+        """Raise if another job has replaced this one, as it may after a pause or once the folder has been deleted."""
         if time.time() - self._renewed_at > LEASE_SECONDS / 2:
             self._renew()
+        elif time.time() - self._checked_at > SETTLE_SECONDS:  # A replacement waits this long before it writes.
+            with self._renewing:
+                self._checked_at, self._lost = time.time(), self._lost or self._is_anothers()
         if self._lost:
             raise UserError(f"Another job has taken over {self._folder}, so this one has stopped.")
 
@@ -125,5 +146,5 @@ class Lease:
         self._renewed_at = now / 1e9
 
     def _is_anothers(self) -> bool:
-        """A lease that has vanished counts too: a replacement has been and gone."""
+        """Return True if the lease is another job's, or has vanished because a replacement has been and gone."""
         return not (self._file.read() or b"").startswith(self._holder)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -17,7 +18,7 @@ EVENTS = "events.out.tfevents."
 
 
 class MetricsWriter:
-    """Both forms are rebuilt from the run's history, so resuming leaves no gap and no repeat.
+    """Writes a run's metrics. Both forms are rebuilt from its history, so resuming leaves no gap and no repeat.
 
     Writing happens in the background, and an epoch that ends while the last write is under way joins the next one.
     """
@@ -68,7 +69,8 @@ def as_events(rows: list[Row]) -> bytes:
     records.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
     for row in rows:
         event = Event(wall_time=time.time(), step=int(row["step"]))
-        for key in row.keys() - {"epoch", "step"}:
-            event.summary.value.add(tag=key.replace("_", "/"), simple_value=row[key])
+        for key, value in row.items():
+            if key not in ("epoch", "step") and value is not None:
+                event.summary.value.add(tag=re.sub("^(train|validation|test)_", r"\1/", key), simple_value=value)
         records.write(event.SerializeToString())
     return file.getvalue()

@@ -2,23 +2,29 @@
 
 from pathlib import Path
 
+from resflax.config.loading import saved_config
 from resflax.data.dataset import Dataset
 from resflax.data.shapes import Wanted
 from resflax.data.sources import load_dataset
 from resflax.errors import UserError
-from resflax.inference.load import settings_of
-from resflax.runs.folder import Record
+from resflax.runs.identity import Record
+
+
+def data_source(record: Record) -> str:
+    """Return where the run found its data or, if it is no longer there, the same path as typed."""
+    typed, place = record["settings"]["data.source"], record.get("data_path")
+    if typed is None:
+        raise UserError("The run was given its data as arrays, which are not in its folder.")
+    if place and Path(place).exists():
+        return place
+    if place and not Path(typed).expanduser().exists():
+        raise UserError(f"The run's data is no longer at {place}.")
+    return typed
 
 
 def own_data(record: Record) -> Dataset:
-    """Split as the run split it, from where the run found it or else from the same path as typed."""
-    if record["settings"]["data.source"] is None:
-        raise UserError("The run was given its data as arrays, which are not in its folder.")
-    config = settings_of(record)
-    if (place := record.get("data_path")) and Path(place).exists():
-        config.data.source = place
-    elif place and not Path(config.data.source).expanduser().exists():
-        raise UserError(f"The run's data is no longer at {place}.")
+    """Load the run's data, split as the run split it, and refuse it if it has changed."""
+    config = saved_config(record["settings"] | {"data.source": data_source(record)})
     wanted = Wanted(trained_on=tuple(record["image_shape"])) if config.init_from else None
     data = load_dataset(config.data, wanted=wanted)
     if (data.fingerprint, [*data.class_names]) != (record["data_fingerprint"], record["class_names"]):

@@ -9,17 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from resflax.runs.location import Location
 from resflax.runtime import hosts
-from resflax.training.compiled import Trainer
+from resflax.runtime.log import say
+from resflax.training.batches import chunks
+from resflax.training.compiled import program_text, take_steps
+from resflax.training.initialize import init_state
+from resflax.training.task import Task
 
 STEPS = 3
 
 
-def write_profile(trainer: Trainer, folder: Location) -> None:
+def write_profile(task: Task, folder: Location) -> None:
     """Write `trace.json.gz` for Perfetto and `kernels.txt`. It trains a state of its own, so the run is untouched."""
-    trace, layers = record(trainer), layer_names(trainer.program_text())
+    trace, layers = record(task), layer_names(program_text(task))
     microseconds: dict[str, float] = collections.defaultdict(float)
     for event in trace["traceEvents"]:
         instruction = event.get("args", {}).get("hlo_op", "").partition("__")[0]  # Less any library's suffix.
@@ -36,25 +41,31 @@ def write_profile(trainer: Trainer, folder: Location) -> None:
     if hosts.is_host0():
         (folder / "kernels.txt").write("".join(["  ms/step   share  layer [kernel]\n", *rows]))
         (folder / "trace.json.gz").write(gzip.compress(json.dumps(trace).encode()))
+    say(f"Wrote a profile to {folder}")
 
 
-def record(trainer: Trainer) -> dict[str, Any]:
-    epoch, state = trainer.epoch(0), trainer.initial_state()
+def record(task: Task) -> dict[str, Any]:
+    """Trace the first step of the last epoch, whose images are at their final size, a few times over."""
+    last = task.config.train.epochs - 1
+    start = last * task.steps_per_epoch
+    (chunk, _), state = next(chunks(task, last, start)), init_state(task)
 
-    def take_steps() -> None:
+    def run() -> None:
         nonlocal state
         for _ in range(STEPS):
-            state = jax.block_until_ready(trainer.advance(state, epoch, 1))
+            state = jax.block_until_ready(
+                take_steps(task, state._replace(step=task.devices.put(np.int32(start))), chunk, 1)
+            )
 
-    take_steps()  # The first few are slow, while memory is touched for the first time.
+    run()  # The first few are slow, while memory is touched for the first time.
     with tempfile.TemporaryDirectory() as scratch:
         with jax.profiler.trace(scratch, create_perfetto_trace=True):
-            take_steps()
+            run()
         return json.loads(gzip.decompress(next(Path(scratch).rglob("perfetto_trace.json.gz")).read_bytes()))
 
 
 def layer_names(program: str) -> dict[str, str]:
-    """For each instruction of a compiled program, a name such as `backward body/stem_conv/transpose`."""
+    """Give each instruction of a compiled program a name such as `backward body/stem_conv/transpose`."""
     names = {}
     for instruction, scope in re.findall(r'%(\S+) = .*op_name="([^"]*)"', program):
         direction = "backward " if "transpose(" in scope else "forward " if "jvp(" in scope else ""

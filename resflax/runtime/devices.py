@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
 class Devices:
-    """All of JAX's devices, on every host, unless some are given."""
+    """The devices that a run uses: all of JAX's, on every host, unless some are given."""
 
     def __init__(self, devices: Sequence[Any] = ()) -> None:
         mesh = Mesh(np.array(devices or jax.devices()), ("batch",))
@@ -29,11 +29,11 @@ class Devices:
         """Copy each device its slice of `batch`."""
         return jax.make_array_from_callback(batch.shape, self.batch_sharding, batch.__getitem__)
 
-    def shard_batch(self, batch: jax.Array) -> jax.Array:
-        """Within a step: give each device its slice of `batch`."""
+    def shard_batch(self, batch: Any) -> Any:
+        """Give each device its slice of `batch`, from within a compiled function."""
         return jax.lax.with_sharding_constraint(batch, self.batch_sharding)
 
 
 def on_host(tree: Any) -> Any:
-    """Copy to NumPy. The next step overwrites the state where it lies."""
+    """Copy a tree to NumPy arrays that own their memory, since the next step overwrites the state where it lies."""
     return jax.tree.map(np.array, jax.device_get(tree))

@@ -70,7 +70,7 @@ def is_host0() -> bool:
 
 
 def host0_only(function: Callable[P, None]) -> Callable[P, None]:
-    """Decorates a function that the other processes skip."""
+    """Decorate a function so that only the first process runs it."""
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -105,7 +105,7 @@ def broadcast_from_host0(function: Callable[[], T]) -> T:
 
 
 def all_max(*values: float) -> list[float]:
-    """The largest of each value over the processes."""
+    """Return the largest of each value over the processes."""
     if jax.process_count() == 1:
         return list(values)
     return np.max(multihost_utils.process_allgather(np.array(values, np.float32)), axis=0).tolist()

@@ -6,35 +6,34 @@ from collections.abc import Iterator
 import jax
 
 from resflax.errors import UserError, first_line
-from resflax.hardware import Hardware
 
 GIB = 2**30
 SMALLER_DATA = "Set data.stream=True, or lower data.image_size."
 
 
 def require_memory(
-    step: jax.stages.Compiled, hardware: Hardware, batch_size: int, accumulate: int, devices: int
+    step: jax.stages.Compiled, device: str, memory: int | None, batch_size: int, accumulate: int, devices: int
 ) -> None:
     """Refuse a step that cannot fit. On a CPU, running it would have the kernel kill the process without a word."""
     sizes = step.memory_analysis()
-    if sizes is None or hardware.memory is None:
+    if sizes is None or memory is None:
         return
     resident, working = sizes.argument_size_in_bytes, sizes.temp_size_in_bytes
-    if resident + working <= hardware.memory:
+    if resident + working <= memory:
         return
-    room = hardware.memory - resident
+    room = memory - resident
     fitting = (parts for parts in range(2 * accumulate, batch_size + 1) if working * accumulate / parts < 0.8 * room)
     parts = next((parts for parts in fitting if batch_size // devices % parts == 0), None)
     remedy = f"Set train.accumulate={parts} to take each batch in parts, or lower train.batch_size." if parts else None
     raise UserError(
-        f"A step at batch {batch_size:,} needs {(resident + working) / GIB:,.1f} GiB, and the {hardware.name} has"
-        f" {hardware.memory / GIB:,.1f}. {remedy or SMALLER_DATA}"
+        f"A step at batch {batch_size:,} needs {(resident + working) / GIB:,.1f} GiB, and the {device} has"
+        f" {memory / GIB:,.1f}. {remedy or SMALLER_DATA}"
     )
 
 
 @contextlib.contextmanager
 def explaining_exhaustion() -> Iterator[None]:
-    """For what `require_memory` cannot foresee, such as another program on the same GPU."""
+    """Explain running out of memory where `require_memory` could not foresee it, as beside another program."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:

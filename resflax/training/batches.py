@@ -1,26 +1,90 @@
-"""Feeds training from a set that is too large for the devices: a stretch of batches at a time, read ahead."""
+"""The order of the examples, and the fetching and augmenting of each batch on the device."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from resflax.runtime.devices import Devices
+from resflax.data.augment import mixup, shrink
+from resflax.data.batch import Batch, Mixed
+from resflax.ops.arrays import Images, PerExample
 from resflax.runtime.threads import ahead
-from resflax.training.step import Epoch
+from resflax.training.state import Hyper, RunKeys, StepKeys
+from resflax.training.task import Task, per_task
 
-STRETCH_BYTES = 2**26
+CHUNK_BYTES = 2**26
 
 
-def stretches(images: Any, epoch: Epoch, first: int, devices: Devices) -> Iterator[tuple[Epoch, int]]:
-    """From the epoch's step `first` on: `epoch` with the images of a stretch in it, and the step where that ends."""
-    batches = np.asarray(epoch.batches)
-    steps = min(max(STRETCH_BYTES // (batches.shape[1] * math.prod(images.shape[1:])), 1), len(batches))
+class Chunk(NamedTuple):
+    """The data that a number of steps read, all of it on the device."""
 
-    def read(start: int) -> tuple[Epoch, int]:
-        # The last stretch is filled up to the length of the others, so that one compiled step serves them all.
-        order = batches.take(np.arange(start, start + steps), axis=0, mode="clip").ravel()
-        return epoch._replace(images=devices.put(images[order])), min(start + steps, len(batches))
+    images: Images
+    """The training set or, if that streams, the images of this chunk's batches in the order of their use."""
+    labels: PerExample
+    order: jax.Array
+    """A row of example indices for each step of the epoch."""
 
-    return ahead(read, range(first - first % steps, len(batches), steps), lead=1)
+
+def shuffled_order(seed: jax.Array, epoch: int, examples: int, batch_size: int) -> jax.Array:
+    """Return an epoch's batches of indices. The examples left over differ from one epoch to the next."""
+    order = jax.random.permutation(jax.random.fold_in(RunKeys.of(seed).order, epoch), examples)
+    return order[: examples - examples % batch_size].reshape(-1, batch_size)
+
+
+@per_task
+def compiled_shuffle(task: Task) -> jax.stages.Wrapped:
+    return jax.jit(shuffled_order, static_argnums=(2, 3), out_shardings=task.devices.replicated)
+
+
+def chunks(task: Task, epoch: int, step: int) -> Iterator[tuple[Chunk, int]]:
+    """Yield the chunks from the run's `step` to the end of `epoch`, each with the step at which it runs out.
+
+    Data that fits on the devices is one chunk. Data that streams is read a chunk ahead, in a thread.
+    """
+    (images, labels), batch_size, steps = task.splits["train"], task.config.train.batch_size, task.steps_per_epoch
+    done = step - epoch * steps
+    whole = Chunk(images, labels, compiled_shuffle(task)(task.hyper.seed, epoch, len(labels), batch_size))
+    if not task.streams:
+        return iter([(whole, (epoch + 1) * steps)])
+    order, length = (
+        np.asarray(whole.order),
+        min(max(CHUNK_BYTES // (batch_size * math.prod(images.shape[1:])), 1), steps),
+    )
+
+    def read(start: int) -> tuple[Chunk, int]:
+        # The last chunk is filled up to the length of the others, so that one compiled step serves them all.
+        indices = order.take(np.arange(start, start + length), axis=0, mode="clip").ravel()
+        return whole._replace(images=task.devices.put(images[indices])), epoch * steps + min(start + length, steps)
+
+    return ahead(read, range(done - done % length, steps, length), lead=1)
+
+
+def first_chunk(task: Task) -> Chunk:
+    return next(chunks(task, 0, 0))[0]
+
+
+@jax.named_scope("batch")
+def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Array, part: jax.Array | None) -> Batch:
+    """Fetch and augment the batch of `step`, or one `part` of it, and shrink its images to `scale`."""
+    keys, (steps, size) = StepKeys.of(hyper.seed, step, part), chunk.order.shape
+    positions = step % steps * size + jnp.arange(size)  # In the epoch's order.
+    if part is not None:
+        positions = positions.reshape(task.config.train.accumulate, -1)[part]
+
+    def fetch(key: jax.Array, positions: PerExample) -> Batch:
+        positions = task.devices.shard_batch(positions)
+        indices = chunk.order.ravel()[positions]
+        images = chunk.images[positions % len(chunk.images) if task.streams else indices]
+        batch = task.augment(Batch(images, chunk.labels[indices], indices), key, step)
+        return batch._replace(images=task.devices.shard_batch(shrink(batch.images, scale)))
+
+    batch = fetch(keys.augment, positions)
+    if not task.config.augment.mixup:
+        return batch
+    # Each device fetches its own partners, so that no image travels between devices.
+    partners = fetch(keys.mixup_partner, jnp.roll(positions, 1))
+    images, share = mixup(keys.mixup_share, batch.images, partners.images, task.config.augment.mixup)
+    return Batch(images, Mixed(batch.labels, partners.labels, share), batch.indices)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ UNEVEN = 1.5
 
 
 def class_scores(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
-    """Precision and recall by class. Either is None where it would divide by zero."""
+    """Return precision and recall by class. Either is None where it would divide by zero."""
     is_right = labels == predicted
     images, guesses, right = (np.bincount(x, minlength=len(names)) for x in (labels, predicted, labels[is_right]))
     confusions = collections.Counter(zip(labels[~is_right].tolist(), predicted[~is_right].tolist(), strict=True))
@@ -30,7 +30,7 @@ def class_scores(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]
 
 
 def balance(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """The mean recall of the classes that are present, and the accuracy of always answering the commonest."""
+    """Return the mean recall of the classes that are present, and the accuracy of always answering the commonest."""
     images = np.bincount(labels)
     right = np.bincount(labels[labels == predicted], minlength=len(images))
     return {
@@ -40,6 +40,6 @@ def balance(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
 
 
 def is_uneven(*splits: np.ndarray) -> bool:
-    """Whether any of these arrays of labels is."""
+    """Return True if any split's labels have a class with 1.5 times the examples of another."""
     counts = (np.unique_counts(labels).counts for labels in splits)
     return any(count.max() >= UNEVEN * count.min() for count in counts)

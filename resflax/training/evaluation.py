@@ -1,4 +1,4 @@
-"""Runs a network over images, with each counted exactly once. Training, `evaluate` and `predict` all score here."""
+"""Runs a network over images, with each counted exactly once. Training, `evaluate` and `predict` all evaluate here."""
 
 import functools
 import math
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from resflax.data.dataset import Shape
-from resflax.hardware import Hardware
-from resflax.models.network import Network, Variables
+from resflax.hardware import Hardware, is_debugging
+from resflax.models.network import Network, Variables, logits_in
 from resflax.ops.arrays import Features, Images
 from resflax.ops.loss import cross_entropy
 from resflax.runtime.devices import Devices
@@ -41,7 +41,7 @@ class View(NamedTuple):
 
 
 def views_of(mirror: bool, shift: int) -> list[View]:
-    """The views that a config's `test` section asks for. The plain one is first."""
+    """Return the views that a config's `test` section asks for. The plain one is first."""
     return [View(mirrored, by) for mirrored in sorted({False, mirror}) for by in sorted({0, -shift, shift}, key=abs)]
 
 
@@ -57,31 +57,34 @@ def show(images: Images, view: View) -> Images:
 class Logits(NamedTuple):
     plain: np.ndarray
     mean: np.ndarray
-    """Over the views. This is the network's answer."""
+    """The mean over the views, which is the network's answer."""
 
 
 def eval_step(network: Network, variables: Variables, images: Images) -> Features:
-    return jnp.asarray(network.apply(variables, images, train=False))
+    return logits_in(network.apply(variables, images, train=False))
 
 
 def eval_batch_size(hardware: Hardware, shape: Shape, trained_at_once: int) -> int:
-    """Scoring keeps no activations for a backward pass, so wherever a training batch fits, four times as many do."""
+    """Choose the images for each device. With no backward pass, four times as many fit as in training."""
     fitting = 2 ** math.floor(math.log2(max(hardware.eval_pixels / math.prod(shape[:2]), 1)))
     return min(hardware.eval_batch_size, fitting, 4 * trained_at_once)
 
 
 def batch_from(images: Images, start: jax.Array, size: int) -> Images:
-    """Places past the end repeat the last image."""
+    """Cut a batch from `start` on. Indices past the end repeat the last image."""
     return images.at[start + jnp.arange(size)].get(mode="clip")
 
 
 class Evaluator:
-    """`batch_size` is for each device. Every view of every batch goes through one program, wherever the images lie."""
+    """Computes a network's logits, `batch_size` images on each device at a time.
+
+    Every view of every batch goes through one program, wherever the images lie.
+    """
 
     def __init__(
         self, network: Network, hardware: Hardware, devices: Devices, batch_size: int, views: Sequence[View] = (View(),)
     ) -> None:
-        self._batch_size, self._devices, self._views = batch_size, devices, views
+        self._batch_size, self._devices, self.views = batch_size, devices, views
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
         self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
         placed = {"in_shardings": (devices.replicated, devices.batch_sharding), "out_shardings": devices.replicated}
@@ -91,14 +94,14 @@ class Evaluator:
         self._show = jax.jit(show, static_argnums=1, out_shardings=devices.batch_sharding)
 
     def size_for(self, images: int) -> int:
-        """The batch for so many images. A few are rounded up to a power of two, since each size is compiled anew."""
+        """Choose the batch size for so many images. Each size is compiled anew, so a few round up to a power of two."""
         each = -(-images // self._devices.count)
         return self._devices.count * min(self._batch_size, 1 << (each - 1).bit_length())
 
     def logits(
         self, variables: Variables, images: Any, between: Callable[[], None] = lambda: None, size: int | None = None
     ) -> Logits:
-        """`images` may be on the devices, in memory or on disk. `between` lets a long pass be stopped."""
+        """Return the logits of `images` on the devices, in memory or on disk. Call `between` after each batch."""
         size, found = size or self.size_for(len(images)), []
         with jax.default_matmul_precision(self._precision):
             for start in range(0, len(images), size):
@@ -106,15 +109,17 @@ class Evaluator:
                     batch = self._batch_from(images, start, size)
                 else:
                     batch = self._devices.put_sharded(images[np.arange(start, start + size).clip(max=len(images) - 1)])
-                for view in self._views:
+                for view in self.views:
                     found.append(self._step(variables, batch if view == View() else self._show(batch, view)))
                     jax.block_until_ready(found[-2:-1])  # Stay one batch ahead of the device, and no more.
                     between()
-        count, found = len(self._views), jax.device_get(found)
+        count, found = len(self.views), jax.device_get(found)
         plain, *others = (np.concatenate(found[view::count])[: len(images)] for view in range(count))
         return Logits(plain, sum(others, plain) / count)
 
     def _step(self, variables: Variables, batch: Images) -> Features:
+        if is_debugging():
+            return self._jitted(variables, batch)
         if len(batch) not in self._compiled:
             self._compiled[len(batch)] = self._hardware.compile(self._jitted.lower(variables, batch))
         return self._compiled[len(batch)](variables, batch)

@@ -9,7 +9,7 @@ import optax
 from ml_collections import ConfigDict
 
 from resflax.config import user_code
-from resflax.config.settings import GROUP, WITH_MOMENTUM
+from resflax.config.settings import GROUP, has_momentum
 from resflax.errors import UserError
 from resflax.models.weights import by_name, shaped_like
 from resflax.training.muon import muon
@@ -23,11 +23,12 @@ FROZEN = "frozen"
 
 
 def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
-    """Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none.
+    """Build the optimiser that a config's `optimizer` section describes.
 
+    Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none.
     If `only` names a layer, all the others are frozen.
     """
-    main = {key: optimizer.get(key, default) for key, (default, _) in GROUP.items()}
+    main = {key: optimizer.get(key, setting.default) for key, setting in GROUP.items()}
     if not (optimizer.groups or only):
         return single_optimizer(main)
     makers = {REST: single_optimizer(main)}
@@ -39,10 +40,7 @@ def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
         makers[FROZEN] = single_optimizer(main | {"rate_scale": 0})
 
     def labels(params: optax.Params) -> Any:
-        groups = groups_of(by_name(params), optimizer.groups)
-        return shaped_like(
-            params, groups | {name: FROZEN for name in groups if only and name.rpartition(".")[0] != only}
-        )
+        return shaped_like(params, groups_of(by_name(params), optimizer.groups, only))
 
     return lambda rate: optax.partition({pattern: make(rate) for pattern, make in makers.items()}, labels)
 
@@ -51,8 +49,8 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
     if settings["rate_scale"] == 0:
         return lambda rate: optax.set_to_zero()  # The compiler then drops the work of finding these gradients.
     name, decay = settings["name"], settings["weight_decay"]
-    factory = BUILT_IN.get(name) or user_code.resolve(name)
-    offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if name in WITH_MOMENTUM else {})
+    factory = user_code.resolve(name) if user_code.is_code(name) else BUILT_IN[name]
+    offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if has_momentum(name) else {})
     make = user_code.configure(factory, offered, settings["options"], learning_rate=1.0)
 
     def at(rate: jax.Array | float) -> optax.GradientTransformation:
@@ -65,8 +63,8 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
     return at
 
 
-def groups_of(names: Collection[str], patterns: Collection[str]) -> dict[str, str]:
-    """The pattern that each parameter belongs to: the longest that matches its name."""
+def groups_of(names: Collection[str], patterns: Collection[str], only: str) -> dict[str, str]:
+    """Return each parameter's group: the longest pattern that matches its name, or `FROZEN` outside `only`."""
     groups = dict.fromkeys(names, REST)
     for pattern in sorted(patterns, key=len):
         matched = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
@@ -74,7 +72,49 @@ def groups_of(names: Collection[str], patterns: Collection[str]) -> dict[str, st
             examples = ", ".join([*names][:2] + [*names][-1:])
             raise UserError(f"optimizer.groups: {pattern} matches no parameter. They have names such as {examples}.")
         groups |= dict.fromkeys(matched, pattern)
-    return groups
+    return groups | {name: FROZEN for name in names if only and name.rpartition(".")[0] != only}
+
+
+def trainable(tree: optax.Params, optimizer: ConfigDict, only: str = "") -> list[jax.Array]:
+    """Return the leaves of a tree of parameters or gradients, less those of frozen parameters."""
+    arrays = by_name(tree)
+    frozen = {FROZEN, *(pattern for pattern, group in optimizer.groups.items() if group.get("rate_scale") == 0)}
+    return [arrays[name] for name, group in groups_of(arrays, optimizer.groups, only).items() if group not in frozen]
+
+
+def extra_arguments(
+    loss_of: Callable[[optax.Params], jax.Array], params: optax.Params, loss: jax.Array, grads: optax.Updates
+) -> dict[str, Any]:
+    """Return what optimisers such as SAM, Polyak's and L-BFGS ask for beside the gradients, under Optax's names."""
+
+    def value_fn(some: optax.Params) -> jax.Array:
+        # The optimiser of a parameter group sees placeholders for the other groups' parameters.
+        def is_placeholder(leaf: Any) -> bool:
+            return isinstance(leaf, optax.MaskedNode)
+
+        whole = jax.tree.map(lambda new, old: old if is_placeholder(new) else new, some, params, is_leaf=is_placeholder)
+        return loss_of(whole)
+
+    def grad_fn(some: optax.Params, _: Any = None) -> optax.Updates:
+        return jax.grad(value_fn)(some)
+
+    return dict(value=loss, grad=grads, value_fn=value_fn, obj_fn=value_fn, grad_fn=grad_fn)
+
+
+def update(
+    optimizer: optax.GradientTransformation, grads: optax.Updates, state: optax.OptState, params: Any, **extra: Any
+) -> tuple[optax.Updates, optax.OptState]:
+    """Call `optimizer.update` with those of the `extra` arguments that it accepts.
+
+    Optax's SAM refuses any but its own, and inside a chain its signature cannot be seen. So each refusal drops one.
+    """
+    try:
+        return optax.with_extra_args_support(optimizer).update(grads, state, params, **extra)
+    except TypeError as error:
+        refused = next((name for name in extra if f"unexpected keyword argument '{name}'" in str(error)), None)
+        if refused is None:
+            raise
+    return update(optimizer, grads, state, params, **{name: extra[name] for name in extra if name != refused})
 
 
 def require_rate_outside_state(state: optax.OptState) -> None:

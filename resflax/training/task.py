@@ -1,114 +1,185 @@
-"""Turns configs into data and trainers, and keeps them for the next config that can use the same ones."""
+"""A task: everything that stays the same from the first step of a run to the last."""
 
+import dataclasses
 import functools
-from typing import Any
+import json
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from resflax import hardware
-from resflax.analysis.wording import describe_data
 from resflax.config.loading import flatten
-from resflax.data.augment import augment
+from resflax.config.settings import SETTINGS
+from resflax.data.augment import scaled_shape
 from resflax.data.dataset import Dataset, Split
-from resflax.data.sources import load_dataset
 from resflax.errors import UserError
-from resflax.models.anatomy import list_layers
+from resflax.models.anatomy import Layer, list_layers
 from resflax.models.build import build_network
+from resflax.models.network import Network
+from resflax.models.weights import Arrays
 from resflax.ops.rules import select_ops
-from resflax.runs.display import say
-from resflax.runs.finetuning import Pretrained
 from resflax.runtime import hosts
 from resflax.runtime.devices import Devices
-from resflax.training.compiled import Trainer
-from resflax.training.evaluation import views_of
+from resflax.training.augmentation import Augmentation, build_augmentation
+from resflax.training.evaluation import Evaluator, eval_batch_size, views_of
 from resflax.training.losses import build_loss, class_weights
-from resflax.training.optimizers import build_optimizer
-from resflax.training.schedules import rate_factor
-from resflax.training.step import Recipe
+from resflax.training.objective import Objective, build_objective
+from resflax.training.optimizers import OptimizerAt, build_optimizer
+from resflax.training.schedules import Schedule, build_schedule
+from resflax.training.state import Hyper
 
-NOT_COMPILED = ("name", "seed", "optimizer.learning_rate")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class Workbench:
-    """Loads each data set and each set of trained weights once, and compiles each step once.
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """A config and its data, built into the functions that a step calls."""
 
-    `arrays`, which may be a whole `Dataset`, takes the place of every `data.source`.
-    """
+    config: ConfigDict
+    data: Dataset
+    hardware: hardware.Hardware
+    devices: Devices
+    network: Network
+    layers: list[Layer]
+    objective: Objective
+    augment: Augmentation
+    optimizer: OptimizerAt
+    schedule: Schedule
+    evaluator: Evaluator
+    """For final scores: in float32, and with any test-time augmentation."""
+    quick_evaluator: Evaluator
+    """For the scores between epochs: in the training precision, on one view."""
+    streams: bool
+    """Whether the images are too many for the devices, and stay on the host."""
+    pretrained: Arrays | None
+    """The weights to start from. The last layer starts afresh."""
+    only_trained_layer: str
+    """The head's name if the body is frozen, and otherwise empty."""
+    steps_per_epoch: int
+    total_steps: int
+    compiled: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    """What `per_task` keeps."""
 
-    def __init__(self, arrays: Any = None, devices: Devices | None = None) -> None:
-        hardware.prepare_process()
-        self.arrays, self.devices = arrays, devices or Devices()
-        self._pretrained = functools.cache(Pretrained)
-        self._data: dict[str, Dataset] = {}
-        self._placed: dict[tuple[str, bool], dict[str, Split]] = {}
-        self._trainers: dict[str, Trainer] = {}
+    def for_config(self, config: ConfigDict) -> Self:
+        """Return the task of a config with the same `compilation_key`. It shares this one's compiled programs."""
+        return dataclasses.replace(self, config=config)
 
-    def pretrained(self, config: ConfigDict) -> Pretrained | None:
-        return self._pretrained(config.init_from) if config.init_from else None
+    @functools.cached_property
+    def hyper(self) -> Hyper:
+        seed, rate = np.int32(self.config.seed), np.float32(self.config.optimizer.learning_rate)
+        return Hyper(*self.devices.put((seed, rate, np.int32(self.total_steps))))
 
-    def data(self, config: ConfigDict) -> Dataset:
-        if isinstance(self.arrays, Dataset):
-            return self.arrays
-        key, pretrained = repr([config.data.to_dict(), config.init_from]), self.pretrained(config)
-        if key not in self._data:
-            wanted, seen = (pretrained.wanted, pretrained.seen) if pretrained else (None, [])
-            self._data[key] = load_dataset(config.data, self.arrays, wanted, seen)
-            for line in describe_data(self._data[key], config.loss.class_weights is None):
-                say(line)
-        return self._data[key]
-
-    def trainer(self, config: ConfigDict) -> Trainer:
-        """This refuses a config that cannot train, and compiles no step yet."""
-        key = repr({name: value for name, value in flatten(config).items() if name not in NOT_COMPILED})
-        if key not in self._trainers:
-            self._trainers[key] = self._build(config, self.data(config))
-        return self._trainers[key].at(config.seed, config.optimizer.learning_rate)
-
-    def _build(self, config: ConfigDict, data: Dataset) -> Trainer:
-        require_fit(config, data)
-        require_even_shares(config.train, self.devices.count)
-        device, pretrained = hardware.detect(config.precision, config.deterministic), self.pretrained(config)
-        recipe = build_recipe(config, data, device, self.devices)
-        return Trainer(
-            recipe,
-            device,
-            data,
-            self._place(data, recipe.streams),
-            **{name: config.train[name] for name in ("batch_size", "epochs", "scales")},
-            views=views_of(config.test.mirror, config.test.shift),
-            preview=config.test.preview,
-            trained=pretrained.arrays if pretrained else None,
+    @property
+    def splits(self) -> Mapping[str, Any]:
+        """The data on the devices, but for images that stream. Tasks with the same data share one copy."""
+        copies, key, put = (
+            _on_devices.setdefault(self.data, {}),
+            (self.devices.replicated, self.streams),
+            self.devices.put,
         )
-
-    def _place(self, data: Dataset, streams: bool) -> dict[str, Split]:
-        if (key := (data.fingerprint, streams)) not in self._placed:
-            put = self.devices.put
-            self._placed[key] = {
-                name: Split(x if streams else put(x), put(y)) for name, (x, y) in data.splits().items()
+        if key not in copies:
+            copies[key] = {
+                name: Split(x if self.streams else put(x), put(y)) for name, (x, y) in self.data.splits().items()
             }
-        return self._placed[key]
+        return copies[key]
+
+    def scale_at(self, step: int) -> float:
+        """Return the size of the training images at `step`, under progressive resizing."""
+        scales, epochs = self.config.train.scales, self.config.train.epochs
+        left = max(epochs - 1 - step // self.steps_per_epoch, 0)
+        return scales[-1 - left * len(scales) // epochs]  # Counted from the end, so that every run ends on the last.
+
+    def scales(self) -> list[float]:
+        """Return the size of the training images in each epoch."""
+        return [self.scale_at(step) for step in range(0, self.total_steps, self.steps_per_epoch)]
+
+    def flops(self, epochs: int) -> int:
+        """Count three forward passes for each image trained on in `epochs`, and one for each view of the test set."""
+        images, test = self.steps_per_epoch * self.config.train.batch_size, self.config.test
+        training = 3 * images * sum(forward_flops(self, scale) for scale in self.scales()[:epochs])
+        return training + len(views_of(test.mirror, test.shift)) * len(self.data.test.labels) * forward_flops(self, 1.0)
 
 
-def build_recipe(config: ConfigDict, data: Dataset, device: hardware.Hardware, devices: Devices) -> Recipe:
-    ops, classes = select_ops(config.gradients, device.fastest), len(data.class_names)
+_on_devices: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def per_task(function: Callable[Concatenate[Task, P], T]) -> Callable[Concatenate[Task, P], T]:
+    """Decorate a function that traces or compiles, so that it does so once for each task and each set of arguments."""
+
+    @functools.wraps(function)
+    def cached(task: Task, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (key := (function, args)) not in task.compiled:
+            task.compiled[key] = function(task, *args, **kwargs)
+        return task.compiled[key]
+
+    return cached
+
+
+@per_task
+def forward_flops(task: Task, scale: float) -> int:
+    shape, classes = scaled_shape(task.data.image_shape, scale), len(task.data.class_names)
+    return sum(layer.flops for layer in (task.layers if scale == 1 else list_layers(task.network, shape, classes)))
+
+
+def compilation_key(config: ConfigDict) -> str:
+    """Return text that two configs share if one task can serve both."""
+    return json.dumps({key: value for key, value in flatten(config).items() if SETTINGS[key].compiled}, default=id)
+
+
+def make_task(
+    config: ConfigDict,
+    data: Dataset,
+    pretrained: Arrays | None = None,
+    device: hardware.Hardware | None = None,
+    devices: Devices | None = None,
+) -> Task:
+    """Build the task of a checked config, on this machine's hardware and all its devices unless those are given."""
+    device, devices = device or hardware.detect(config.precision, config.deterministic), devices or Devices()
+    train, classes = config.train, len(data.class_names)
+    require_fit(config, data)
+    require_even_shares(train, devices.count)
+    steps_per_epoch = len(data.train.labels) // train.batch_size
+    total_steps = train.epochs * steps_per_epoch
+
+    ops = select_ops(config.gradients, device.fastest)
     network = build_network(config.model, classes, ops, device.dtype)
-    head = list_layers(network, data.image_shape, classes)[-1].name if config.init_from else ""
+    layers = list_layers(network, data.image_shape, classes)
+    only = layers[-1].name if train.freeze == "body" else ""
+    loss = build_loss(config.loss, ops, class_weights(config.loss.class_weights, data))
+    offered = dict(
+        loss=loss, ops=ops, label_smoothing=config.loss.label_smoothing, num_classes=classes, total_steps=total_steps
+    )
+
+    views = views_of(config.test.mirror, config.test.shift)
+    size = eval_batch_size(device, data.image_shape, train.batch_size // train.accumulate // devices.count)
+    evaluator = Evaluator(
+        build_network(config.model, classes, device.exact_ops, jnp.float32), device, devices, size, views
+    )
+    is_quick = jnp.dtype(device.dtype) == jnp.float32 and len(views) == 1
     is_large = sum(split.images.nbytes for split in data.splits().values()) > device.data_bytes
-    return Recipe(
-        network=network,
-        exact_network=build_network(config.model, classes, device.exact_ops, jnp.float32),
-        loss=build_loss(config.loss, ops, class_weights(config.loss.class_weights, data)),
-        optimizer=build_optimizer(config.optimizer, only=head if config.train.freeze == "body" else ""),
-        rate_factor=functools.partial(rate_factor, config.schedule),
-        augment=functools.partial(augment, config.augment),
+    return Task(
+        config=config,
+        data=data,
+        hardware=device,
         devices=devices,
-        mixup=config.augment.mixup,
-        accumulate=config.train.accumulate,
-        average=config.train.average,
+        network=network,
+        layers=layers,
+        objective=build_objective(train, offered),
+        augment=build_augmentation(config.augment, classes, steps_per_epoch, total_steps),
+        optimizer=build_optimizer(config.optimizer, only),
+        schedule=build_schedule(config.schedule, total_steps),
+        evaluator=evaluator,
+        quick_evaluator=evaluator if is_quick else Evaluator(network, device, devices, size),
         streams=bool(hosts.all_max(is_large if config.data.stream is None else config.data.stream)[0]),
-        head=head,
-        frozen_statistics=bool(config.train.freeze),
+        pretrained=pretrained,
+        only_trained_layer=only,
+        steps_per_epoch=steps_per_epoch,
+        total_steps=total_steps,
     )
 
 
@@ -118,6 +189,10 @@ def require_fit(config: ConfigDict, data: Dataset) -> None:
     if config.train.batch_size > examples:
         raise UserError(
             f"train.batch_size is {config.train.batch_size:,}; lower it to the {examples:,} training images."
+        )
+    if config.train.patience and not data.validation:
+        raise UserError(
+            "train.patience needs a validation split, since the test set must choose nothing. Set data.validation_size."
         )
     for key in ("augment.crop", "augment.cutout", "test.shift"):
         if flat[key] >= side:

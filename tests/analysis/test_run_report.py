@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import resflax
-from resflax.analysis.run_report import class_scores
 from resflax.analysis.wording import command_for
 from resflax.cli.flags import parse_flags
 from resflax.config.loading import checked, flatten, overridden, shipped_configs
 from resflax.main import main
-from resflax.training.task import Workbench
+from resflax.models.block import ResidualBlock as ResidualBlock
+from resflax.training.class_metrics import class_scores
 from tests.helpers import DATA, configured, interrupt, tiny
 
 HERE = "tests.analysis.test_run_report"
@@ -53,7 +53,7 @@ def test_the_page_stands_alone_and_names_stay_text(finished):
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
     mistakes = {f"mistake-{i + 1:02}" for i in range(round(37 * (1 - summary["test_accuracy"])))}
     figures = {path.stem for path in (folder / "figures").iterdir()}
-    assert figures == {"curves", "confusion", "example", "filters", "feature-maps", *mistakes}
+    assert figures == {"curves", "metrics", "confusion", "example", "filters", "feature-maps", *mistakes}
     assert len(mistakes) >= 5
 
 
@@ -92,8 +92,8 @@ def test_the_command_rebuilds_the_same_page_from_a_moved_folder(finished, tmp_pa
 
 def test_an_unfinished_run_is_shown_from_its_checkpoint_and_its_code_needs_trust(tmp_path):
     np.savez(tmp_path / "data.npz", **DATA)
-    config = tiny(f"data.source={tmp_path}/data.npz", f"loss.name={HERE}:clipped")
-    interrupt(config, tmp_path / "run", 9, Workbench())
+    config = tiny(f"data.source={tmp_path}/data.npz", f"loss.name={HERE}:clipped", f"model.block={HERE}:ResidualBlock")
+    interrupt(config, tmp_path / "run", 9, data=None)
 
     def page(*flags):
         assert main(["report", f"--workdir={tmp_path}/run", *flags]) == 0

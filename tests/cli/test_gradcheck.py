@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resflax.cli.gradcheck import gradcheck
 from resflax.config.loading import checked
 from resflax.main import main
 from resflax.ops import rules
+from resflax.training.gradcheck import gradcheck
 from tests.helpers import configured
 
 

@@ -9,14 +9,12 @@ import onnxruntime
 import pytest
 import safetensors
 
-from resflax import UserError, hardware
+from resflax import UserError
 from resflax.config.loading import flatten, shipped_configs
 from resflax.inference.classifier import Classifier
 from resflax.models.build import build_network
-from resflax.models.weights import by_name
+from resflax.models.weights import Weights, by_name
 from resflax.ops.rules import Ops
-from resflax.runs.weights import Weights
-from resflax.training.evaluation import views_of
 from tests.helpers import assert_close, configured
 
 SHAPE, NAMES = (17, 22, 3), ("=a", "b, c", "縦")
@@ -24,7 +22,7 @@ SHAPE, NAMES = (17, 22, 3), ("=a", "b, c", "縦")
 
 def classifier_for(name, *overrides):
     """With random weights and statistics, so that no layer does nothing."""
-    config, device, random = configured(name, *overrides), hardware.detect("float32"), np.random.default_rng(0)
+    config, random = configured(name, *overrides), np.random.default_rng(0)
     if config.model.name in ("resnet", "cnn"):
         config.model.widths = tuple(min(width, 32) for width in config.model.widths)
     network = build_network(config.model, 3, Ops(), jnp.float32)
@@ -39,7 +37,8 @@ def classifier_for(name, *overrides):
 
     arrays = {name: np.asarray(draw(name, like), np.float32) for name, like in shapes.items()}
     weights = Weights.of({"settings": flatten(config), "image_shape": SHAPE, "class_names": NAMES}, arrays)
-    return Classifier(config.model, weights, views_of(config.test.mirror, config.test.shift), device, 8)
+    config.train.batch_size = 2
+    return Classifier(config, weights)
 
 
 def assert_exports(classifier, path):

@@ -10,10 +10,10 @@ from benchmarks.cases import RESNET30
 from resflax import hardware
 from resflax.config.loading import checked, get_config
 from resflax.data.arrays import from_arrays
+from resflax.data.batch import Batch
 from resflax.models.weights import by_name, shaped_like
-from resflax.runtime.devices import Devices
-from resflax.training.step import forward
-from resflax.training.task import build_recipe
+from resflax.training.objective import bind_apply
+from resflax.training.task import make_task
 
 os.environ["KERAS_BACKEND"] = "jax"
 keras = pytest.importorskip("keras")
@@ -66,17 +66,19 @@ def test_resnet30_equals_keras():
     keras_step = jax.jit(jax.value_and_grad(keras_pass, has_aux=True), static_argnums=2)
     (keras_loss, (keras_logits, keras_statistics)), keras_gradients = keras_step(*state, True)
 
-    data = from_arrays([(np.zeros((10, 32, 32, 3), np.uint8), np.arange(10))] * 2)
-    recipe = build_recipe(checked(get_config("resnet30")), data, hardware.detect("float64"), Devices())
+    data = from_arrays([(np.zeros((130, 32, 32, 3), np.uint8), np.arange(130) % 10)] * 2)
+    task = make_task(checked(get_config("resnet30")), data, device=hardware.detect("float64"))
     key = jax.random.key(0)
-    template = jax.eval_shape(lambda: recipe.network.init(key, images, False))
+    template = jax.eval_shape(lambda: task.network.init(key, images, False))
     # Past its first thousand updates, our momentum is Keras's.
     counts = {name: 1000.0 for name in by_name(template) if name.endswith("updates")}
     variables = shaped_like(template, {our_name(v): v.numpy() for v in model.weights} | counts)
 
     def our_pass(variables):
-        logits, statistics = forward(recipe.network, variables, images, key)
-        return recipe.loss(logits, labels), (logits, statistics)
+        loss, aux = task.objective(
+            bind_apply(task.network, variables), variables["params"], Batch(images, labels), key, 0
+        )
+        return loss, (aux.logits, aux.model_state)
 
     step = jax.value_and_grad(our_pass, has_aux=True)
     (loss, (logits, statistics)), gradients = jax.jit(step)(variables)
@@ -86,5 +88,5 @@ def test_resnet30_equals_keras():
     assert_near({k: v for k, v in by_name(statistics).items() if k not in counts}, expected)
     expected = dict(zip(map(our_name, model.trainable_variables), keras_gradients, strict=True))
     assert_near(by_name({"params": gradients["params"]}), expected)
-    in_evaluation = jax.jit(lambda v: recipe.network.apply(v, images, False))(variables)
+    in_evaluation = jax.jit(lambda v: task.network.apply(v, images, False))(variables)
     assert_near({"logits": in_evaluation}, {"logits": jax.jit(keras_pass, static_argnums=2)(*state, False)[1][0]})

@@ -8,9 +8,7 @@ import safetensors.numpy
 
 import resflax
 from resflax.main import main
-from resflax.runs.finetuning import Pretrained
-from resflax.training.task import Workbench
-from tests.helpers import DATA, PROGRAM, complete, configured, interrupt, stripes_folder, tiny, untimed
+from tests.helpers import DATA, PROGRAM, complete, configured, interrupt, stripes_folder, task_for, tiny, untimed
 from tests.models.pretrained.torch_layout import torch_resnet
 
 SHORT = ("train.epochs=2", "train.batch_size=16", "precision=float32", "optimizer.learning_rate=0.005")
@@ -34,20 +32,18 @@ def changed(before, after):
 
 
 def test_a_run_starts_from_an_earlier_body_and_a_head_of_zeros(earlier, tmp_path):
-    bench, config = Workbench(TWO_CLASSES), finetune(earlier)
-    start = (
-        bench.trainer(Pretrained(str(earlier)).with_architecture(config)).initial_state().variables["params"]["body"]
-    )
+    config = finetune(earlier)
+    start = resflax.init_state(task_for(config, TWO_CLASSES)).params["body"]
     np.testing.assert_array_equal(
         start["stem_conv"]["kernel"], resflax.load(earlier).params["body"]["stem_conv"]["kernel"]
     )
     np.testing.assert_array_equal(start["head"]["kernel"], np.zeros((8, 2)))
-    whole = complete(config, tmp_path / "whole", bench)
+    whole = complete(config, tmp_path / "whole", TWO_CLASSES)
     assert whole.summary["test_accuracy"] > 0.9
     names = resflax.load(earlier).weights.arrays
     assert changed(earlier, tmp_path / "whole") == {name for name in names if name.startswith("params.")}
-    interrupt(config, tmp_path / "parts", 3, bench)
-    assert untimed(complete(config, tmp_path / "parts", bench)) == untimed(whole)
+    interrupt(config, tmp_path / "parts", 3, data=TWO_CLASSES)
+    assert untimed(complete(config, tmp_path / "parts", TWO_CLASSES)) == untimed(whole)
 
 
 def test_a_frozen_body_keeps_its_weights_and_statistics_and_takes_a_folder_in_its_own_shape(earlier, tmp_path):

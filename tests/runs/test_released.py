@@ -59,7 +59,7 @@ def test_an_unfinished_run_is_found_and_ends_as_it_would_have(released, name, ca
 
 def test_a_run_whose_code_has_been_edited_since_is_refused(released):
     Path("mine.py").write_text(Path("mine.py").read_text().replace("2 *", "30 *"))
-    with pytest.raises(resflax.UserError, match=r"code"):
+    with pytest.raises(resflax.UserError, match=r"the code of loss\.name has changed"):
         resflax.train(tiny(*released["own_code"]["overrides"]), released["own_code"]["folder"])
 
 

@@ -1,6 +1,5 @@
 """One process with one, two and four devices."""
 
-import functools
 import re
 
 import jax
@@ -9,23 +8,19 @@ import pytest
 
 from benchmarks.communication import collectives
 from resflax import UserError
-from resflax.runtime.devices import Devices, on_host
-from resflax.training.task import Workbench
-from tests.helpers import DATA, RANDOM, assert_close, complete, interrupt, saved_state, tiny
+from resflax.runtime.devices import on_host
+from resflax.training.batches import first_chunk
+from resflax.training.compiled import program_text, take_steps
+from resflax.training.initialize import init_state
+from tests.helpers import RANDOM, assert_close, complete, interrupt, saved_state, task_for, tiny
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 CONFIG = tiny(*RANDOM)
 
 
-@functools.cache
-def bench(count):
-    return Workbench(DATA, Devices(jax.devices()[:count]))
-
-
 def one_step(count, config):
-    trainer = bench(count).trainer(config)
-    trainer.compile()
-    return trainer, on_host(trainer.advance(trainer.initial_state(), trainer.epoch(0), 1))
+    task = task_for(config, devices=count)
+    return task, on_host(take_steps(task, init_state(task), first_chunk(task), 1))
 
 
 @pytest.mark.parametrize("count", [2, 4])
@@ -40,8 +35,8 @@ def test_more_devices_take_the_same_step(count):
     ids=["plain", "everything"],
 )
 def test_only_sums_travel_between_devices_and_never_images(extra):
-    trainer, state = one_step(4, tiny(*RANDOM, *extra))
-    program = trainer.program_text()
+    task, state = one_step(4, tiny(*RANDOM, *extra))
+    program = program_text(task)
     sent = collectives(program)
     assert sent.pop("collective-permute", 0) <= 4  # Mixup passes one index to the next device.
     assert sent.keys() == {"all-reduce"}
@@ -52,23 +47,23 @@ def test_only_sums_travel_between_devices_and_never_images(extra):
 
 
 def test_every_test_image_counts_once_on_four_devices():
-    one, four = (bench(count).trainer(CONFIG) for count in (1, 4))
-    weights = on_host(one.initial_state().variables)
-    assert_close(four.logits(weights, "test"), one.logits(weights, "test"), 1e-5)
+    one, four = (task_for(CONFIG, devices=count) for count in (1, 4))
+    weights = on_host(init_state(one).variables)
+    assert_close(*(task.evaluator.logits(weights, task.splits["test"].images) for task in (four, one)), 1e-5)
 
 
 @pytest.mark.parametrize(("first", "then"), [(4, 1), (1, 4)])
 def test_a_run_resumes_on_another_number_of_devices(tmp_path, first, then):
-    complete(CONFIG, tmp_path / "whole", bench(1))
-    interrupt(CONFIG, tmp_path / "moved", 9, bench(first))
+    complete(CONFIG, tmp_path / "whole", devices=1)
+    interrupt(CONFIG, tmp_path / "moved", 9, devices=first)
     assert 6 < saved_state(tmp_path / "moved")["step"] < 18
-    assert complete(CONFIG, tmp_path / "moved", bench(then)).summary["devices"] == then
+    assert complete(CONFIG, tmp_path / "moved", devices=then).summary["devices"] == then
     assert_close(saved_state(tmp_path / "moved"), saved_state(tmp_path / "whole"), 1e-3)
 
 
 def test_a_batch_that_does_not_divide_is_refused():
     with pytest.raises(UserError, match=r"is 18, which does not divide among 4 devices\. Set it to 16 or 20"):
-        bench(4).trainer(tiny("train.batch_size=18"))
+        task_for(tiny("train.batch_size=18"), devices=4)
 
 
 def test_bytes_are_read_from_single_and_combined_collectives():

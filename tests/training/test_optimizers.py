@@ -5,13 +5,13 @@ import pytest
 
 from resflax import UserError
 from resflax.training.optimizers import build_optimizer
-from resflax.training.schedules import rate_factor
+from resflax.training.schedules import build_schedule
 from tests.helpers import assert_close, configured, normal
 
 
 def factors(total, *overrides):
     schedule = configured(None, *(f"schedule.{text}" for text in overrides)).schedule
-    return np.array([rate_factor(schedule, jnp.int32(step), jnp.int32(total)) for step in range(total)])
+    return np.array([build_schedule(schedule, total)(jnp.int32(step), jnp.int32(total)) for step in range(total)])
 
 
 @pytest.mark.parametrize("total", [20, 60])

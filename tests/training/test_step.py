@@ -12,14 +12,14 @@ from resflax import hardware
 from resflax.data.arrays import from_arrays
 from resflax.errors import UserError
 from resflax.models.weights import shaped_like
-from resflax.runtime.devices import Devices, on_host
+from resflax.runtime.devices import on_host
 from resflax.runtime.memory import explaining_exhaustion
-from resflax.training.compiled import Trainer
+from resflax.training.batches import first_chunk, shuffled_order
+from resflax.training.compiled import compile_steps, fetch_and_step, many_steps, take_steps, trace_steps
 from resflax.training.evaluation import Evaluator, Metrics
-from resflax.training.state import Tally
-from resflax.training.step import shuffled_batches, train_step, train_steps
-from resflax.training.task import build_recipe
-from tests.helpers import DATA, RANDOM, assert_close, complete, configured, saved_state, shared_bench, stripes, tiny
+from resflax.training.initialize import init_state, reset_metrics, state_shapes
+from resflax.training.task import make_task
+from tests.helpers import DATA, RANDOM, assert_close, complete, configured, saved_state, stripes, task_for, tiny
 
 
 def gpu(capability="9.0", **options):
@@ -27,17 +27,16 @@ def gpu(capability="9.0", **options):
     return hardware.accelerator(device, **options)
 
 
-def trainer_for(config, device, seed=0, rate=0.1, epochs=3, data=None):
-    data, devices = from_arrays(data or stripes()), Devices(jax.devices()[:1])
-    recipe = build_recipe(config, data, device, devices)
-    trainer = Trainer(recipe, device, data, devices.put(data.splits()), epochs=epochs, batch_size=16)
-    return recipe, trainer.at(seed, rate)
+def task_on(device, config, data=DATA):
+    return make_task(config, from_arrays(data), device=device)
+
+
+def advance(task, count, state=None):
+    return take_steps(task, state or init_state(task), first_chunk(task), count)
 
 
 def after(steps, *overrides, device=None):
-    _, trainer = trainer_for(tiny(*overrides), device or hardware.detect("float32"))
-    trainer.compile()
-    return trainer.advance(trainer.initial_state(), trainer.epoch(0), steps)
+    return advance(task_on(device or hardware.detect("float32"), tiny(*overrides)), steps)
 
 
 GPU = gpu()
@@ -45,7 +44,7 @@ UNNORMALISED = ("model.name=cnn", "model.depth=20")
 
 
 def test_an_epoch_uses_no_example_twice_and_each_epoch_differs():
-    first, second = (np.array(shuffled_batches(0, epoch, 50, 8)) for epoch in (0, 1))
+    first, second = (np.array(shuffled_order(0, epoch, 50, 8)) for epoch in (0, 1))
     assert first.shape == (6, 8)
     assert len(set(first.flat)) == len(set(second.flat)) == 48
     assert set(first.flat) != set(second.flat)
@@ -62,38 +61,36 @@ def test_a_batch_taken_in_parts_gives_the_same_steps(steps_per_call):
     device = dataclasses.replace(hardware.detect("float32"), steps_per_call=steps_per_call)
     whole, parts = (after(3, *UNNORMALISED, f"train.accumulate={count}", device=device) for count in (1, 4))
     assert int(parts.step) == 3
-    assert_close(parts._replace(pending=None), whole, 1e-5)
+    assert_close(parts._replace(accumulated=None), whole, 1e-5)
 
 
 def test_the_average_follows_the_weights_with_a_decay_that_warms_up():
-    _, trainer = trainer_for(tiny("train.average=0.2"), hardware.detect("float32"))
-    trainer.compile()
-    state = trainer.initial_state()
+    task = task_on(hardware.detect("float32"), tiny("train.average=0.2"))
+    state = init_state(task)
     expected = on_host(state.variables)
     for decay in (0, 1 / 11, 2 / 12, 0.2, 0.2):
-        state = trainer.advance(state, trainer.epoch(0), 1)
+        state = advance(task, 1, state)
         expected = optax.incremental_update(on_host(state.variables), expected, 1 - decay)
-    assert_close(state.scored, expected, 1e-6)
-    assert_close(state.scored["constants"], state.variables["constants"], 0)
+    assert_close(state.eval_variables, expected, 1e-6)
+    assert_close(state.eval_variables["constants"], state.variables["constants"], 0)
 
 
 def test_the_gpu_loop_ends_at_the_step_whose_loss_is_not_finite():
-    _, trainer = trainer_for(tiny(*RANDOM), GPU, rate=1e30)
-    trainer.compile()
-    state, steps = trainer.initial_state(), 0
-    while np.isfinite(state.tally.loss):
-        state, steps = trainer.advance(state, trainer.epoch(0), 1), steps + 1
-    assert int(trainer.advance(trainer.initial_state(), trainer.epoch(0), 50).step) == steps < 50
+    task = task_on(GPU, tiny(*RANDOM, "optimizer.learning_rate=1e30"))
+    state, steps = init_state(task), 0
+    while np.isfinite(state.metric_sums["loss"]):
+        state, steps = advance(task, 1, state), steps + 1
+    assert int(advance(task, 50).step) == steps < 50
 
 
 def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
     def compiled(memory, *overrides):
         config = tiny("model.widths=64,64", *overrides)
-        _, trainer = trainer_for(config, dataclasses.replace(hardware.detect("float32"), memory=memory))
-        trainer.compile()
-        return trainer
+        task = task_on(dataclasses.replace(hardware.detect("float32"), memory=memory), config)
+        compile_steps(task)
+        return task
 
-    sizes = compiled(None)._compiled[1.0].memory_analysis()
+    sizes = trace_steps(compiled(None))[0].compile().memory_analysis()
     with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=4"):
         compiled(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes // 2)
     with pytest.raises(UserError, match=r"lower data\.image_size"):
@@ -114,11 +111,10 @@ def test_xla_knows_the_options_for_deterministic_kernels_and_several_hosts(monke
 
 
 def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_state():
-    _, trainer = trainer_for(tiny(*RANDOM), GPU)
-    trainer.compile()
-    start, epoch = trainer.initial_state(), trainer.epoch(0)
-    whole = trainer.advance(start, epoch, 6)
-    split = trainer.advance(trainer.advance(trainer.initial_state(), epoch, 5), epoch, 1)
+    task = task_on(GPU, tiny(*RANDOM))
+    start = init_state(task)
+    whole = advance(task, 6, start)
+    split = advance(task, 1, advance(task, 5))
     assert int(whole.step) == 6
     assert_close(split, whole, 0)
     assert all(weight.is_deleted() for weight in jax.tree.leaves(start.variables["params"]))
@@ -139,30 +135,36 @@ def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_st
 )
 def test_the_gpu_step_lowers_for_cuda_as_one_loop_in_bfloat16(config):
     large = {name: x.repeat(2, 1).repeat(2, 2) if x.ndim == 4 else x for name, x in stripes().items()}
-    recipe, trainer = trainer_for(configured(*config), GPU, data=large)
-    step = GPU.jit(functools.partial(train_steps, recipe), donate_argnums=0)
-    text = jax.export.export(step, platforms=["cuda"])(trainer.state_shapes(), trainer.epoch(0), 5).mlir_module()
+    task = task_on(GPU, configured(*config, "train.batch_size=16"), large)
+    step = GPU.jit(functools.partial(many_steps, task, 1.0), donate_argnums=0)
+    text = jax.export.export(step, platforms=["cuda"])(
+        state_shapes(task), first_chunk(task), task.hyper, 5
+    ).mlir_module()
     assert "stablehlo.while" in text
     assert "callback" not in text
     assert all("xbf16>" in line for line in text.splitlines() if "stablehlo.convolution" in line)
 
 
 def test_seed_rate_and_length_are_not_compiled_in():
-    def program(**changes):
-        recipe, trainer = trainer_for(tiny("schedule.name=cosine", *RANDOM), hardware.detect(), **changes)
-        return jax.jit(functools.partial(train_step, recipe)).lower(trainer.state_shapes(), trainer.epoch(0)).as_text()
+    def program(*changes):
+        task = task_on(hardware.detect(), tiny("schedule.name=cosine", *RANDOM, *changes))
+        return (
+            jax.jit(functools.partial(fetch_and_step, task, 1.0))
+            .lower(state_shapes(task), first_chunk(task), task.hyper)
+            .as_text()
+        )
 
-    assert program() == program(seed=5, rate=0.3, epochs=9)
+    assert program() == program("seed=5", "optimizer.learning_rate=0.3", "train.epochs=9")
 
 
 @pytest.mark.parametrize("batch_size", [1, 10, 37, 128])
 def test_every_test_image_counts_once(batch_size):
     device, data = hardware.detect("float32"), stripes()
-    recipe, trainer = trainer_for(tiny(), device)
-    variables, images, labels = trainer.initial_state().variables, data["x_test"], data["y_test"]
-    logits = jax.jit(lambda: recipe.network.apply(variables, images, False))()
-    evaluator = Evaluator(recipe.network, device, recipe.devices, batch_size)
-    from_host, from_device = (evaluator.logits(variables, x).mean for x in (images, recipe.devices.put(images)))
+    task = task_on(device, tiny())
+    variables, images, labels = init_state(task).variables, data["x_test"], data["y_test"]
+    logits = jax.jit(lambda: task.network.apply(variables, images, False))()
+    evaluator = Evaluator(task.network, device, task.devices, batch_size)
+    from_host, from_device = (evaluator.logits(variables, x).mean for x in (images, task.devices.put(images)))
     np.testing.assert_array_equal(from_host, from_device)
     score = Metrics.of(from_host, labels)
     assert score.accuracy == np.mean(np.array(logits).argmax(axis=1) == labels)
@@ -179,11 +181,11 @@ def test_older_gpus_stay_in_float32():
 def test_test_time_augmentation_averages_six_views_and_is_shown_beside_the_plain_score(tmp_path):
     config = tiny("test.mirror=True", "test.shift=1")
     summary, history = complete(config, tmp_path)
-    trainer = shared_bench().trainer(config)
-    variables = shaped_like(trainer.state_shapes(), saved_state(tmp_path)).variables
+    task = task_for(config)
+    variables = shaped_like({"variables": state_shapes(task).variables}, saved_state(tmp_path))["variables"]
     padded = np.pad(DATA["x_test"], [(0, 0), (1, 1), (1, 1), (0, 0)], "reflect")
     views = np.concatenate([padded[:, i : i + 8, i : i + 8][:, :, ::way] for i in range(3) for way in (1, -1)])
-    logits = np.asarray(jax.jit(lambda: trainer.recipe.network.apply(variables, views, False))()).reshape(6, 37, 3)
+    logits = np.asarray(jax.jit(lambda: task.network.apply(variables, views, False))()).reshape(6, 37, 3)
     assert (summary["test_loss"], summary["test_accuracy"]) == pytest.approx(
         Metrics.of(logits.mean(axis=0), DATA["y_test"]), 1e-4
     )
@@ -195,8 +197,8 @@ def test_test_time_augmentation_averages_six_views_and_is_shown_beside_the_plain
 
 
 def test_scales_share_the_epochs_end_on_the_last_and_count_in_the_flops():
-    def trainer(epochs):
-        return shared_bench().trainer(
+    def task(epochs):
+        return task_for(
             tiny(
                 "model.name=cnn",
                 "model.depth=20",
@@ -207,23 +209,22 @@ def test_scales_share_the_epochs_end_on_the_last_and_count_in_the_flops():
             )
         )
 
-    assert [trainer(epochs).scales for epochs in (1, 4)] == [[1], [0.5, 0.5, 1, 1]]
+    assert [task(epochs).scales() for epochs in (1, 4)] == [[1], [0.5, 0.5, 1, 1]]
     small, full = (2 * (side * side * 9 * 4 + 4 * 3) for side in (4, 8))
-    assert trainer(4).flops() == 3 * 96 * 2 * (small + full) + 37 * full
+    assert task(4).flops(4) == 3 * 96 * 2 * (small + full) + 37 * full
 
 
 def test_a_model_that_needs_one_size_is_told_how_to_take_scales():
     with pytest.raises(UserError, match=r"fails at 0\.5 in train\.scales.*model\.global_pool"):
-        shared_bench().trainer(tiny(*UNNORMALISED, "train.scales=0.5,1"))
+        trace_steps(task_for(tiny(*UNNORMALISED, "train.scales=0.5,1")))
 
 
 def test_mixup_trains_on_both_labels():
     """Were only the first label used, the loss could fall to zero. Blended labels keep it near their entropy."""
     state = after(60, "augment.mixup=100")
-    _, trainer = trainer_for(tiny("augment.mixup=100"), hardware.detect("float32"))
-    trainer.compile()
-    last = trainer.advance(state._replace(tally=Tally.zero()), trainer.epoch(0), 6)
-    assert 0.35 < float(last.tally.loss) / 96 < 0.65
+    task = task_on(hardware.detect("float32"), tiny("augment.mixup=100"))
+    last = advance(task, 6, reset_metrics(task, state))
+    assert 0.35 < float(last.metric_sums["loss"]) / 96 < 0.65
 
 
 @pytest.mark.parametrize("activation", ["silu", "gelu"])

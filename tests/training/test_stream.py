@@ -1,37 +1,30 @@
 import dataclasses
 
-import jax
 import pytest
 
 from resflax import hardware
-from resflax.runtime.devices import Devices
-from resflax.training import batches as stream
-from resflax.training.task import Workbench
-from tests.helpers import DATA, RANDOM, complete, interrupt, stripes_folder, tiny, untimed
+from resflax.training import batches
+from tests.helpers import RANDOM, complete, interrupt, stripes_folder, task_for, tiny, untimed
 
 EVERYTHING = (*RANDOM, "augment.flip=alternate", "augment.mixup=0.5", "train.accumulate=2", "test.mirror=True")
 
 
 @pytest.mark.parametrize(("devices", "steps_per_call"), [(1, 1), (2, 100)])
 def test_a_streamed_run_that_is_interrupted_ends_as_one_from_memory(tmp_path, monkeypatch, devices, steps_per_call):
-    monkeypatch.setattr(stream, "STRETCH_BYTES", 4 * 16 * 8 * 8 * 3)  # Four of an epoch's six steps.
+    monkeypatch.setattr(batches, "CHUNK_BYTES", 4 * 16 * 8 * 8 * 3)  # Four of an epoch's six steps.
     device = dataclasses.replace(hardware.detect("float32"), steps_per_call=steps_per_call)
     monkeypatch.setattr(hardware, "detect", lambda *_: device)
-    source, bench = (
-        f"data.source={stripes_folder(tmp_path / 'photos')}",
-        Workbench(None, Devices(jax.devices()[:devices])),
-    )
+    source, options = f"data.source={stripes_folder(tmp_path / 'photos')}", dict(data=None, devices=devices)
     held, streamed = (tiny(source, *EVERYTHING, f"data.stream={value}") for value in (False, True))
-    assert [len(bench.trainer(config).epoch(0).images) for config in (held, streamed)] == [96, 64]
+    assert [len(batches.first_chunk(task_for(config, **options)).images) for config in (held, streamed)] == [96, 64]
     for calls in (1, 4):
-        interrupt(streamed, tmp_path / "streamed", calls, bench)
-    assert untimed(complete(streamed, tmp_path / "streamed", bench)) == untimed(
-        complete(held, tmp_path / "held", bench)
-    )
+        interrupt(streamed, tmp_path / "streamed", calls, **options)
+    expected = complete(held, tmp_path / "held", **options)
+    assert untimed(complete(streamed, tmp_path / "streamed", **options)) == untimed(expected)
 
 
 @pytest.mark.parametrize(("room", "streams"), [(8000, True), (9000, False)])
 def test_data_streams_when_it_would_not_fit(monkeypatch, room, streams):
     device = dataclasses.replace(hardware.detect("float32"), data_bytes=room)
     monkeypatch.setattr(hardware, "detect", lambda *_: device)
-    assert Workbench(DATA).trainer(tiny()).recipe.streams == streams
+    assert task_for(tiny()).streams == streams

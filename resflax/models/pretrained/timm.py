@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from resflax.errors import UserError, first_line
-from resflax.runs.weights import Arrays, Weights
+from resflax.models.weights import Arrays, Weights
 
 FILE = "model.safetensors"
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "input_size": (3, 224, 224)}

@@ -4,17 +4,19 @@ import jax.numpy as jnp
 
 from resflax.errors import UserError
 from resflax.models.network import Variables
-from resflax.models.weights import by_name, shaped_like
-from resflax.runs.weights import Arrays
+from resflax.models.weights import Arrays, by_name, shaped_like
 
 
 def layer_of(name: str) -> str:
-    """`body.head`, for `params.body.head.kernel`."""
+    """Return the layer that an array belongs to: `body.head` for `params.body.head.kernel`."""
     return name.partition(".")[2].rpartition(".")[0]
 
 
 def load_pretrained(fresh: Variables, trained: Arrays, head: str) -> Variables:
-    """The head starts at zero. A random one would send large and meaningless gradients into the trained body."""
+    """Copy `trained` into the `fresh` variables, except for the layer `head`, which starts at zero.
+
+    A random head would send large and meaningless gradients into the trained body.
+    """
     arrays = by_name(fresh)
     ours, theirs = ({name: x.shape for name, x in a.items() if layer_of(name) != head} for a in (arrays, trained))
     if unlike := sorted(name for name, _ in ours.items() ^ theirs.items()):

@@ -1,0 +1,99 @@
+"""Gathers what a config refers to: its data, its code and any weights to start from. Together they identify a run."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from ml_collections import ConfigDict
+
+from resflax import __version__, hardware
+from resflax.config import release
+from resflax.config.loading import as_json, changed, flatten
+from resflax.data.dataset import Dataset
+from resflax.data.sources import load_dataset
+from resflax.errors import UserError
+from resflax.runs import identity
+from resflax.runs.announcement import announce_data
+from resflax.runs.continuation import Parent
+from resflax.runs.finetuning import Pretrained
+from resflax.runs.folder import FORMAT_VERSION
+from resflax.runs.identity import Record
+from resflax.runtime import hosts
+from resflax.training.task import Task, make_task
+
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSpec:
+    config: ConfigDict
+    """With the architecture of any pretrained weights, and the split of any run that it continues."""
+    data: Dataset
+    pretrained: Pretrained | None
+    parent: Parent | None
+    record: Record
+
+    def with_seed(self, seed: int) -> Self:
+        record = self.record | {"settings": self.record["settings"] | {"seed": seed}}
+        return dataclasses.replace(self, config=changed(self.config, {"seed": seed}), record=record)
+
+    def make_task(self) -> Task:
+        return make_task(self.config, self.data, self.pretrained.arrays if self.pretrained else None)
+
+
+def specify(
+    config: ConfigDict, arrays: Any = None, config_file: Path | None = None, others: Iterable[RunSpec] = ()
+) -> RunSpec:
+    """Load what a checked config refers to, with `arrays` in place of `data.source` if they are given.
+
+    Data and weights that one of the `others` has loaded already are shared with it.
+    """
+    hardware.prepare_process()
+    parent = Parent(config.continue_from) if config.continue_from else None
+    config = parent.with_split(config) if parent else config
+    others = [other for other in others if other.config.init_from == config.init_from]
+    pretrained = others[0].pretrained if others else Pretrained(config.init_from) if config.init_from else None
+    config = pretrained.with_architecture(config) if pretrained else config
+    data = next((other.data for other in others if other.config.data == config.data), None)
+    if data is None:
+        data = load_dataset(config.data, arrays, *((pretrained.wanted, pretrained.seen) if pretrained else ()))
+        announce_data(data, offer_weights=config.loss.class_weights is None)
+    settings = flatten(config) | ({} if arrays is None else {"data.source": None})
+    paths = {"config": config_file, "continue_from": config.continue_from, "init_from": config.init_from}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "settings": settings,
+        "class_names": data.class_names,
+        "image_shape": data.image_shape,
+        "data_fingerprint": data.fingerprint,
+        "data_path": data.path,
+        "data_notes": data.notes,
+        "code_fingerprints": identity.code_fingerprints(settings),
+        "resflax_edits": release.edits(),
+        "parent_sha256": parent.weights_sha256 if parent else None,
+        "parent_fingerprint": parent.fingerprint if parent else None,
+        "init_sha256": pretrained.sha256 if pretrained else None,
+        "paths": {name: found for name, path in paths.items() if path and (found := full_path(path))},
+        "versions": {"resflax": __version__} | {name: metadata.version(name) for name in LIBRARIES},
+    }
+    spec = RunSpec(config, data, pretrained, parent, as_json(record))
+    require_same_on_every_host(spec.record)
+    if parent:
+        parent.require_continuable(spec.record)
+    return spec
+
+
+def full_path(path: str | os.PathLike[str]) -> str | None:
+    """Return the absolute path of a local file or folder, and None for a bucket's address or a name on the hub."""
+    local = Path(path).expanduser()
+    return str(local.resolve()) if local.exists() else None
+
+
+def require_same_on_every_host(record: Record) -> None:
+    changes = identity.differences(hosts.broadcast_from_host0(lambda: record), record)
+    if hosts.all_max(len(changes))[0]:
+        detail = f" Beside the first, in this one {'; '.join(changes)}." if changes else ""
+        raise UserError(f"The processes were given different runs.{detail} Give each the same config and data.")

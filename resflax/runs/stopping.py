@@ -1,0 +1,55 @@
+"""The two ways in which a run ends before its last epoch: early stopping, and the user's callbacks."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from resflax.errors import UserError
+from resflax.runs.folder import Row
+from resflax.runtime import hosts
+
+Callback = Callable[[dict[str, Any]], Any]
+
+
+def is_out_of_patience(history: list[Row], patience: int | None) -> bool:
+    """Return True if the last `patience` epochs have not raised the best validation accuracy."""
+    if not (patience and history):
+        return False
+    return len(history) - 1 - int(np.argmax([row["validation_accuracy"] for row in history])) >= patience
+
+
+class Callbacks:
+    """Shows each epoch to the user's callbacks once, in order, and remembers where one of them asked to stop.
+
+    They see the epochs that an earlier call trained too. So one that keeps a count, or logs a curve, does the same on
+    a resumed run as on an undisturbed one.
+    """
+
+    def __init__(self, functions: Iterable[Callback]) -> None:
+        self._functions, self._shown = checked_callbacks(functions), 0
+        self.stop_epoch: int | None = None
+
+    def show(self, history: list[Row]) -> None:
+        """Call the callbacks on the epochs that are new to them, in the first process only."""
+
+        def first_stop() -> int | None:
+            for row in history[self._shown :]:
+                self._shown += 1
+                answers = [function(dict(row)) for function in self._functions]
+                if any(map(is_true, answers)):
+                    return int(row["epoch"])
+            return None
+
+        self.stop_epoch = self.stop_epoch or hosts.broadcast_from_host0(first_stop)
+
+
+def checked_callbacks(functions: Iterable[Callback]) -> list[Callback]:
+    if isinstance(functions, Iterable) and all(map(callable, listed := [*functions])):
+        return listed
+    raise UserError("`callbacks` must be a list of functions, each of which takes an epoch's metrics.")
+
+
+def is_true(answer: Any) -> bool:
+    """Return True for Python's, NumPy's or JAX's True, and not for whatever a logging call happens to return."""
+    return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))
