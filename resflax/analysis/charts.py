@@ -29,7 +29,7 @@ P = ParamSpec("P")
 
 
 def chart(draw: Callable[P, Figure]) -> Callable[P, bytes]:
-    """Decorates a function that draws a figure, to give a PNG file in the one style."""
+    """Decorate a function that draws a figure, so that it returns a PNG file in the reports' style."""
 
     @functools.wraps(draw)
     def as_png(*args: P.args, **kwargs: P.kwargs) -> bytes:
@@ -54,7 +54,7 @@ def by_epoch(axes: Axes, title: str) -> None:
 
 
 def drawable(names: list[str], longest: int) -> list[str]:
-    """The names to put in a chart. Where the font lacks a letter, the number that the page's table gives instead."""
+    """Return names for a chart. One that the font cannot draw becomes its number in the page's table."""
     letters = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
     cut = [name if len(name) <= longest else name[: longest // 2] + "…" + name[1 - longest // 2 :] for name in names]
     return [name if all(ord(c) in letters for c in name) else f"#{i}" for i, name in enumerate(cut)]

@@ -10,7 +10,7 @@ WIDTH = 1024
 
 
 def image_png(image: np.ndarray, zoom: int = 1) -> bytes:
-    """An HWC image of bytes. One with neither one nor three channels is shown by its first three, or its first."""
+    """Encode an HWC image of bytes. Of more than three channels this shows three, and of two the first."""
     picture = Image.fromarray(image[..., :3] if image.shape[-1] >= 3 else image[..., 0])
     file = io.BytesIO()
     picture.resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST).save(file, "png")

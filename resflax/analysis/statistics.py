@@ -10,7 +10,7 @@ CONFIDENCE = 0.95
 
 
 def describe(values: Sequence[float]) -> dict[str, float | None]:
-    """The mean and the sample standard deviation, where there are enough values for each."""
+    """Return the mean and the sample standard deviation, or None where there are too few values."""
     return {
         "mean": float(np.mean(values)) if values else None,
         "std": float(np.std(values, ddof=1)) if len(values) > 1 else None,
@@ -18,7 +18,7 @@ def describe(values: Sequence[float]) -> dict[str, float | None]:
 
 
 def paired_difference(variant: Mapping[int, float], baseline: Mapping[int, float]) -> dict[str, Any]:
-    """Student's interval for the mean of `variant` less `baseline`, over the seeds that both have.
+    """Return the mean of `variant` less `baseline` and its 95% paired t-interval, over the seeds that both have.
 
     One seed gives both runs the same batches, and the same initial weights in the layers that they share. Pairing
     takes out whatever luck comes from those.

@@ -67,7 +67,7 @@ def read_npz(path: Path) -> Dataset:
 
 
 def read_npz_for_evaluation(path: Path) -> tuple[Split, tuple[str, ...]]:
-    """The test split alone, which is all that the file need hold, and the names of the classes that it has."""
+    """Read an `.npz` file's test split and its class names. The file need hold no other split."""
     with open_npz(path) as arrays:
         require_keys(arrays, KEYS[2:])
         images, labels = read_split(arrays, "test")

@@ -107,7 +107,7 @@ def mixup(key: jax.Array, images: Images, others: Images, alpha: float) -> tuple
 
 
 def scaled_shape(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
-    """The height, width and channels of an image of `shape` at `scale`."""
+    """Return the height, width and channels of an image of `shape` at `scale`."""
     return *(max(round(side * scale), 1) for side in shape[:2]), shape[2]
 
 

@@ -21,7 +21,7 @@ Input = str | Image.Image | np.ndarray
 
 
 def list_inputs(images: Any, shape: Shape) -> list[Input]:
-    """`shape` is the model's."""
+    """Turn whatever `predict` accepts into a list of single images. `shape` is the model's."""
     if isinstance(images, str | os.PathLike):
         require_file_channels(shape)
         path = os.path.expanduser(images)  # noqa: PTH111

@@ -7,7 +7,7 @@ from resflax.errors import UserError
 
 
 def as_labels(y: np.ndarray, name: str) -> np.ndarray:
-    """One whole number or one string for each image."""
+    """Return `labels` as one whole number or one string for each image."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.dtype.kind == "f" and not np.isfinite(y).all():

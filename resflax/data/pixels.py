@@ -10,7 +10,7 @@ MIN_LEVELS = 32
 
 
 def as_images(x: np.ndarray, name: str, expected: tuple[int, ...] = ()) -> np.ndarray:
-    """Images that have the `expected` shape are taken to be the right way round."""
+    """Return an array as NHWC bytes. Images of the `expected` shape are taken to have their channels last."""
     if x.size == 0:
         raise UserError(f"{name} is empty. Each split needs at least one image.")
     return np.ascontiguousarray(as_bytes(x if expected and x.shape[1:] == expected else channels_last(x, name), name))

@@ -19,7 +19,7 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
 
 
 def fit_array(image: np.ndarray, shape: Shape) -> np.ndarray:
-    """`fit` for an HWC array of bytes."""
+    """Resize and crop an HWC array of bytes, as `fit` does a Pillow image."""
     channels = image.shape[-1]
     if image.shape == shape:
         return image
@@ -37,12 +37,12 @@ def require_file_channels(shape: Shape) -> None:
 
 
 def draft_side(shape: Shape) -> int:
-    """A JPEG is decoded at a half, a quarter or an eighth of its size, as long as both sides stay above this."""
+    """Return the least side for a JPEG's fast decoding, at a half, a quarter or an eighth of its size."""
     return max(SMALLEST_DRAFT, 3 * max(shape[:2]) // 2)
 
 
 def preprocessing(shape: Shape) -> dict[str, str]:
-    """For an exported file's metadata: what a program must do to an image before the network sees it."""
+    """Describe how a program must prepare an image, for an exported file's metadata."""
     return {
         "resize": (
             "Turn the image upright by its EXIF tag, in sRGB and on white where it is transparent. Scale it with"

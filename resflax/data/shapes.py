@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
     """Whether those weights work at other sizes too. Enlarging tiny images all the way would then only cost time."""
 
     def shape(self, own: Shape, otherwise: Shape | None = None) -> Shape:
-        """For images that come in the shape `own`."""
+        """Return the shape to train at, for images that come in the shape `own`."""
         if self.side:
             return self.side, self.side, (self.trained_on or own)[-1]
         if self.trained_on and self.is_flexible:

@@ -40,7 +40,7 @@ def load_dataset(
 
 
 def load_for_evaluation(source: str, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
-    """The test images of `source`, the names of their classes, and any notes. Arrays keep their own shape."""
+    """Load the test images of `source`, their class names, and any notes. Arrays keep their own shape."""
     if path := local(source):
         return load_folder_for_evaluation(path, shape) if path.is_dir() else (*read_npz_for_evaluation(path), [])
     data = load_source(source, None, Wanted(trained_on=shape))
@@ -48,7 +48,7 @@ def load_for_evaluation(source: str, shape: Shape) -> tuple[Split, tuple[str, ..
 
 
 def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[Shape, int]:
-    """The image shape and the class count, with no download where they are known."""
+    """Return the image shape and the class count, with no download where they are known."""
     if data.source in STANDARD:
         known = STANDARD[data.source]
         return (wanted or Wanted())._replace(side=data.image_size).shape(known.shape), known.classes
@@ -57,7 +57,7 @@ def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[S
 
 
 def local(source: str) -> Path | None:
-    """The file or folder that `source` names, if any. A built-in name never does, so write `./mnist` for a folder."""
+    """Return the file or folder that `source` names, if any. Built-in names come first, so write `./mnist`."""
     path = Path(source).expanduser()
     return path if source != "sample" and source not in STANDARD and path.exists() else None
 
@@ -93,7 +93,7 @@ def load_named(name: str, manual_dir: str | None, image_size: int | None) -> Dat
 
 
 def fill_cache(path: Path, fetch: Callable[[], dict[str, np.ndarray]]) -> None:
-    """The file appears whole or not at all."""
+    """Write a data set to the cache, where the file appears whole or not at all."""
     try:
         with filelock.FileLock(path.with_suffix(".lock")):
             if not path.exists():  # Another job may have made it while this one waited.

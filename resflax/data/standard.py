@@ -16,7 +16,7 @@ FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,
 
 
 def decode_mnist(class_names: list[str], files: dict[str, Path]) -> Arrays:
-    """The IDX format is a header and then a byte for each pixel or label."""
+    """Decode MNIST's IDX files, each of which is a header and then a byte for each pixel or label."""
 
     def body(name: str, header: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress(files[name].read_bytes()), np.uint8, offset=header)
@@ -29,7 +29,7 @@ def decode_mnist(class_names: list[str], files: dict[str, Path]) -> Arrays:
 
 
 def decode_cifar(label_bytes: int, names_file: str, files: dict[str, Path]) -> Arrays:
-    """Each record is its labels, the finest last, and then the red, green and blue planes."""
+    """Decode CIFAR's records: the labels, with the finest last, and then the red, green and blue planes."""
     (path,) = files.values()
     with tarfile.open(path, "r|gz") as archive:
         members = {Path(m.name).name: file.read() for m in archive if (file := archive.extractfile(m))}

@@ -59,7 +59,7 @@ def prepare(name: str, manual_dir: Path) -> Any:
 
 
 def features_of(builder: Any) -> tuple[str, str]:
-    """The names of the image and the label in each record."""
+    """Return the names of the image and the label in each record."""
     import tensorflow_datasets as tfds
 
     features = builder.info.features
@@ -84,7 +84,7 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
         raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Lower data.image_size.")
 
     def read(split: str) -> Split | None:
-        """None if the split's labels are withheld, as a competition's are."""
+        """Read a split, or return None if its labels are withheld, as a competition's are."""
         images, labels = [], []
         for record in builder.as_data_source(split):
             if record[label_key] < 0:

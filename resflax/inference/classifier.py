@@ -93,7 +93,7 @@ class Classifier:
     def predictions(
         self, images: Any, top_k: int = 1, on_error: Callable[[UnreadableError], None] | None = None
     ) -> Iterator[Prediction]:
-        """Like `predict`, but one at a time. With `on_error`, an unreadable file goes to it and the rest go on."""
+        """Yield each image's prediction. With `on_error`, an unreadable file goes to that and the rest go on."""
         top_k = accepted("top_k", top_k, COUNT)
         for paths, (_, logits) in self.batches(images, on_error):
             ranking = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]

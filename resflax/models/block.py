@@ -65,7 +65,7 @@ class ResidualBlock(nn.Module):
 
     @nn.nowrap
     def shortcut(self, x: Images, features: int, train: bool) -> Images:
-        """The input, brought to the shape of the output."""
+        """Return the block's input, brought to the shape of its output."""
         if self.stride == 1 and x.shape[-1] == features:
             return x
         if not self.projection:

@@ -54,7 +54,7 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def padding_before_pool(self, x: Images) -> Padding:
-        """Less at the far edges, so as not to compute rows and columns that the pooling would drop.
+        """Return a convolution's padding, cut at the far edges where the pooling would drop the rows and columns.
 
         On a 7x7 image, 2x2 pooling drops a quarter of the pixels.
         """

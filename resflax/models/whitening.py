@@ -22,7 +22,7 @@ IMAGES = 1000
 
 
 def whitening_filters(x: Images) -> Filters:
-    """Each principal direction of the patches, over its deviation, and then the negatives of those.
+    """Return each principal direction of the patches over its deviation, and then the negatives of those.
 
     The activation keeps mostly what is positive, so without the negatives it would lose half of the signal.
     """

@@ -41,7 +41,7 @@ def gelu(x: jax.Array) -> jax.Array:
 
 
 def gelu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
-    """The product rule."""
+    """Differentiate x * Φ(x) by the product rule."""
     wide = widen(x)
     return (widen(dy) * (normal_cdf(wide) + wide * normal_pdf(wide))).astype(x.dtype)
 
@@ -53,7 +53,7 @@ def silu(x: jax.Array) -> jax.Array:
 
 
 def silu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
-    """The product rule, where the slope of s is s * (1 - s)."""
+    """Differentiate x * s, for the sigmoid s, by the product rule. The slope of s is s * (1 - s)."""
     wide = widen(x)
     s = lax.logistic(wide)
     return (widen(dy) * s * (1 + wide * (1 - s))).astype(x.dtype)

@@ -24,7 +24,7 @@ def widen(x: jax.Array) -> jax.Array:
 
 
 def is_float(x: jax.Array) -> bool:
-    """Whether `x` can have a gradient. Labels and masks cannot."""
+    """Return True if `x` can have a gradient. Labels and masks cannot."""
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
 

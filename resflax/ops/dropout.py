@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 
 def dropout_mask(key: jax.Array, shape: tuple[int, ...], rate: float) -> jax.Array:
-    """True for each element to keep."""
+    """Draw a mask that is True for each element to keep."""
     return jax.random.bernoulli(key, 1 - rate, shape)
 
 

@@ -12,14 +12,14 @@ from resflax.ops.arrays import PerChannel, channel_sum, spread, widen
 
 
 def moments(x: jax.Array) -> tuple[PerChannel, PerChannel]:
-    """The mean and variance of each channel."""
+    """Return the mean and variance of each channel."""
     count = x.size // x.shape[-1]
     mean = channel_sum(x) / count
     return mean, channel_sum((widen(x) - spread(mean, x)) ** 2) / count
 
 
 def warming_decay(decay: float, updates: jax.Array) -> jax.Array:
-    """The decay of a running average after so many updates. It climbs from zero to `decay`.
+    """Return the decay of a running average after so many updates, which climbs from zero to `decay`.
 
     So the first update replaces the initial value outright, and a short run averages over about its latest tenth,
     not over weights that it has long since left behind.

@@ -6,7 +6,7 @@ from resflax.ops.windows import Padding, Size, Slide, slides, windows, windows_b
 
 
 def patches(x: Images, rows: Slide, cols: Slide) -> Features:
-    """A matrix with a row of R*S*C pixels for each stop of the window in each image."""
+    """Return a matrix with a row of R*S*C pixels for each stop of the window in each image."""
     return windows(x, rows, cols).reshape(len(x) * rows.stops * cols.stops, -1)
 
 
@@ -20,7 +20,7 @@ def patch_conv(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "s
 def patch_conv_backward(
     dy: Images, x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same"
 ) -> tuple[Images, Filters]:
-    """The dense layer's backward, and then each patch's gradient goes back to where the patch came from."""
+    """Apply the dense layer's backward, and send each patch's gradient back to where the patch came from."""
     rows, cols = slides(x, w.shape[:2], stride, padding)
     filters = w.shape[-1]
     dpatches, dw = dense_backward(dy.reshape(-1, filters), patches(x, rows, cols), w.reshape(-1, filters))

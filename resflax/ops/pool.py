@@ -9,7 +9,7 @@ from resflax.ops.windows import Padding, Size, slides, windows, windows_backward
 
 
 def max_pool(x: Images, *, window: Size = 2, stride: Size | None = None, padding: Padding = "valid") -> Images:
-    """The largest value in each window. Padding never wins."""
+    """Take the largest value in each window. Padding never wins."""
     rows, cols = slides(x, window, stride or window, padding)
     return lax.reduce_window(
         x,
@@ -32,7 +32,7 @@ def max_pool_backward(
 
 
 def avg_pool(x: Images, *, window: Size = 2, stride: Size | None = None, padding: Padding = "valid") -> Images:
-    """The mean of each window. Padding counts as zeros."""
+    """Take the mean of each window. Padding counts as zeros."""
     rows, cols = slides(x, window, stride or window, padding)
     return windows(x, rows, cols).mean(axis=3)
 
@@ -47,7 +47,7 @@ def avg_pool_backward(
 
 
 def global_pool(x: Images) -> Features:
-    """The mean of each channel over the whole image."""
+    """Take the mean of each channel over the whole image."""
     return widen(x).mean(axis=(1, 2))
 
 

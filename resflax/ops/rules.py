@@ -84,11 +84,11 @@ class Ops:
 
 
 def select_ops(gradients: str, fastest: Mapping[str, Any]) -> Ops:
-    """The ops for a value of the `gradients` setting. `fastest` holds those that beat autodiff on this hardware."""
+    """Return the ops for a value of the `gradients` setting. `fastest` has those that beat autodiff here."""
     chosen: dict[str, Any] = {"autodiff": {}, "manual": textbook_rules(), "auto": dict(fastest)}[gradients]
     return Ops(**chosen, manual=gradients == "manual")
 
 
 def textbook_rules() -> dict[str, Op]:
-    """Every op, bound to its hand-derived backward."""
+    """Return every op, bound to its hand-derived backward."""
     return {name: dataclasses.replace(op, manual=True) for name, op in vars(Ops()).items() if isinstance(op, Op)}

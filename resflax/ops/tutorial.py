@@ -45,7 +45,7 @@ def loss(weights: Weights, images: Images, labels: PerExample, keep: Images) -> 
 
 
 def backward(weights: Weights, images: Images, labels: PerExample, keep: Images) -> Weights:
-    """The gradient of `loss`: the layers in reverse, each given the input that it saw on the way forward."""
+    """Compute the gradient of `loss` by visiting the layers in reverse, each with the input that it saw."""
     convolved, activated, features, logits = forward(weights, images, keep)
     dlosses = mean_backward(jnp.ones(()), cross_entropy(logits, labels))
     dlogits = cross_entropy_backward(dlosses, logits, labels)

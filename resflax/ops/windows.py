@@ -29,25 +29,25 @@ class Slide(NamedTuple):
 
     @property
     def reached_padding(self) -> tuple[int, int]:
-        """The padding, less the pixels at the far edge that the window never reaches. It can be negative."""
+        """Return the padding less the pixels at the far edge that the window never reaches. It can be negative."""
         return self.before, self.span + self.window - 1 - self.before - self.length
 
     @property
     def stops(self) -> int:
-        """How many places the window fits: the output's length."""
+        """Count the places where the window fits, which is the output's length."""
         return (self.before + self.length + self.after - self.window) // self.stride + 1
 
     @property
     def span(self) -> int:
-        """The number of pixels from the first stop to the last, inclusive."""
+        """Count the pixels from the first stop to the last, inclusive."""
         return (self.stops - 1) * self.stride + 1
 
     def tap(self, offset: int) -> slice:
-        """The padded pixels that the window's element `offset` visits."""
+        """Return the padded pixels that the window's element `offset` visits."""
         return slice(offset, offset + self.span, self.stride)
 
     def untap(self, offset: int) -> tuple[int, int, int]:
-        """The `lax.pad` widths that put those pixels back in their places, dropping any that were padding."""
+        """Return the `lax.pad` widths that put the pixels from `tap` back in their places, dropping any padding."""
         first = offset - self.before
         return first, self.length - first - self.span, self.stride - 1
 
@@ -73,7 +73,7 @@ def slides(x: Images, window: Size, stride: Size, padding: Padding) -> tuple[Sli
 
 
 def offsets(rows: Slide, cols: Slide) -> list[tuple[int, int]]:
-    """The positions within a window, in reading order."""
+    """Return the positions within a window, in reading order."""
     return list(itertools.product(range(rows.window), range(cols.window)))
 
 

@@ -58,7 +58,7 @@ class Checkpoints:
             self._saving = self._writer.submit(self._write, number, items)
 
     def restore(self, say: Callable[[str], None]) -> Items | None:
-        """The newest checkpoint that is whole, if there is one."""
+        """Read the newest checkpoint that is whole, if there is one."""
         numbers = sorted((int(name) for name in self._folder.names() if name.isdecimal()), reverse=True)
         for number in numbers:
             try:

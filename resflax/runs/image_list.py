@@ -27,7 +27,7 @@ def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int])
 
 
 def seen_by(folder: Location) -> list[int]:
-    """The digests of the images that the run's weights were trained or chosen on."""
+    """Return the digests of the images that the run's weights were trained or chosen on."""
     rows = csv.DictReader(io.StringIO(((folder / FILE).read() or b"").decode(errors="replace")))
     try:
         return sorted({int(row["digest"][1:], 16) for row in rows if row["split"] != "test"})

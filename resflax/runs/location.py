@@ -48,7 +48,7 @@ class Location:
         return self.path
 
     def read(self) -> bytes | None:
-        """None if the file is missing or empty, as one can be when its machine was stopped just after writing it."""
+        """Return the file's bytes, or None if it is missing or empty, as it can be after a power cut."""
         with self._explaining("read"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return self.fs.cat_file(self.path) or None
         return None
@@ -60,13 +60,13 @@ class Location:
             raise UserError(f"{self} is not valid JSON. Restore it, or use another workdir.") from error
 
     def is_file(self) -> bool:
-        """fsspec's own `isfile` would take a passing failure to mean that there is no file."""
+        """Return True if this is a file. fsspec's own `isfile` would take a passing failure for a missing file."""
         with self._explaining("read"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return self.fs.info(self.path)["type"] == "file"
         return False
 
     def names(self) -> list[str]:
-        """What lies directly in this folder: nothing, if there is no such folder."""
+        """List what lies directly in this folder, or nothing if there is no such folder."""
         with self._explaining("read"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             # Some tools mark a folder in a bucket with an object of the folder's own name.
             found = {entry.rstrip("/") for entry in self.fs.ls(self.path, detail=False)}
@@ -74,7 +74,7 @@ class Location:
         return []
 
     def read_all(self) -> dict[str, bytes]:
-        """Every file below this folder, by its path from here."""
+        """Read every file below this folder, by its path from here."""
         files = {}
         # An object's name may hold anything, and these names are used to make local files.
         for name in set(self.names()) - {"", ".", ".."}:

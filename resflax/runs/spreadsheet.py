@@ -11,12 +11,12 @@ def as_text(cell: str, guard: str = "'") -> str:
 
 
 def as_path(cell: str) -> str:
-    """The result still names the same file."""
+    """Keep a spreadsheet from running a path as a formula, in a way that still names the same file."""
     return as_text(cell, "./")
 
 
 def line(*cells: str) -> str:
-    """One row, without its ending. Asked for bare newlines, `csv` may leave a carriage return in a name unquoted."""
+    """Format one row without its ending. Asked for bare newlines, `csv` may leave a carriage return unquoted."""
     text = io.StringIO()
     csv.writer(text).writerow(cells)
     return text.getvalue().removesuffix("\r\n")

@@ -12,7 +12,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], lead: int) -> Generator[R, None, None]:
-    """`map`, with up to `lead` later results in the making. Unlike `Executor.map`, it holds no more than those."""
+    """Map `function` in threads, with no more than `lead` later results in the making at once."""
     pool = ThreadPoolExecutor(min(lead, CORES))
     waiting: collections.deque[Future[R]] = collections.deque()
     try:

@@ -44,7 +44,7 @@ def load_folder(root: Path, wanted: Wanted) -> Dataset:
 
 
 def load_folder_for_evaluation(root: Path, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
-    """Its test folder, or else its validation folder, or else all of it, with its class names and any notes."""
+    """Load the test folder, or else the validation folder, or else every image, with class names and notes."""
     listing = list_folder(root)
     split, classes = [*listing.splits.items()][-1]
     paths, names = [path for files in classes.values() for path in files], tuple(classes)
@@ -73,7 +73,7 @@ def labels_of(classes: Classes, names: tuple[str, ...]) -> np.ndarray:
 
 
 def typical_shape(root: Path, paths: list[str]) -> tuple[Shape, bool]:
-    """The middle size in an even sample of the files, and whether most of them have just that size."""
+    """Return the median size in an even sample of the files, and whether most of them have that size."""
     found = (size_of(str(root / path)) for path in paths[:: max(len(paths) // 50, 1)])
     sizes = sorted(filter(None, found), key=lambda size: (min(size), size)) or [(DEFAULT_SIZE, DEFAULT_SIZE)]
     width, height = middle = sizes[len(sizes) // 2]
@@ -81,7 +81,7 @@ def typical_shape(root: Path, paths: list[str]) -> tuple[Shape, bool]:
 
 
 def held_out(split: Split) -> np.ndarray:
-    """Which images to test on: those whose digests lie in the lowest fifth of the range.
+    """Mark the images to test on: those whose digests lie in the lowest fifth of the range.
 
     So an image's side depends on that image alone, and its copies go with it. Only where chance would give a small
     class too few test images, or too many, does the line move.
@@ -97,7 +97,7 @@ def held_out(split: Split) -> np.ndarray:
 
 
 def mixed(split: Split) -> Split:
-    """An order that does not depend on file names, and in which the first so many hold the classes in proportion."""
+    """Return an order that ignores file names, and whose every prefix holds the classes in proportion."""
     digests, places = split.digests, np.empty(len(split.labels))
     assert digests is not None
     for members in by_class(split):

@@ -40,7 +40,7 @@ def read_image(path: str, shape: Shape) -> np.ndarray:
 
 
 def read_and_identify(path: str, shape: Shape) -> tuple[np.ndarray, int]:
-    """Also returns a 64-bit hash that copies of the image share, whatever their names and metadata, at any `shape`."""
+    """Return an image's pixels, and a 64-bit hash that its copies share whatever their names and metadata."""
     with opened(path) as (image, file):
         is_large_jpeg = is_jpeg(image) and min(image.size) >= 2 * SMALLEST_DRAFT
         viewed = as_viewed(image, shape)
@@ -55,12 +55,12 @@ def read_and_identify(path: str, shape: Shape) -> tuple[np.ndarray, int]:
 
 
 def is_jpeg(image: Image.Image) -> bool:
-    """An MPO is a JPEG with more pictures after it, as phones add previews and gain maps."""
+    """Return True for a JPEG, or an MPO, which is a JPEG with a phone's previews and gain maps after it."""
     return image.format in ("JPEG", "MPO")
 
 
 def first_scan(file: IO[bytes]) -> memoryview:
-    """A JPEG's compressed pixels, without the metadata before them or whatever follows the first picture."""
+    """Return a JPEG's compressed pixels, without the metadata before them or any later picture."""
     file.seek(0)
     content, at = file.read(), 2
     while (segment := JPEG_MARKER.search(content, at)) and segment[0] != b"\xff\xda":
@@ -79,7 +79,7 @@ def is_image(path: str) -> bool:
 
 
 def size_of(path: str) -> tuple[int, int] | None:
-    """The width and height, from the header alone. None for a file that is not an image."""
+    """Read an image's width and height from its header. Return None for a file that is not an image."""
     with contextlib.suppress(UnreadableError), opened(path) as (image, _):
         return image.size[::-1] if "exif" in image.info and orientation(image) > 4 else image.size
     return None

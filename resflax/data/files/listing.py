@@ -38,7 +38,7 @@ def is_shown(name: str) -> bool:
 
 
 def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) -> Iterator[str]:
-    """Every file below `folder`, in order of name, but for hidden and system files. Links are followed."""
+    """List every file below `folder` in order of name, following links and skipping hidden and system files."""
     real = os.path.realpath(folder)
     if real in within:  # A link back to a folder above it.
         return
@@ -58,7 +58,7 @@ def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) ->
 
 
 def find_images(folder: str, on_error: OnError = None) -> tuple[list[str], list[str]]:
-    """The images below `folder`, and the other files."""
+    """Return the images below `folder`, and the other files."""
     images: list[str] = []
     others: list[str] = []
     for path in walk(folder, on_error):
@@ -102,7 +102,7 @@ def list_folder(root: Path) -> Listing:
 
 
 def split_folders(root: Path, places: list[list[str]]) -> dict[str, str]:
-    """The split that each top folder holds, or nothing if those folders are classes. A class may be called `train`."""
+    """Return the split of each top folder, or nothing if those are classes. A class may be called `train`."""
     tops = sorted({place[0] for place in places if place})
     named = {top: split for top in tops if (split := split_named(top))}
     nested = {place[0] for place in places if len(place) > 1}

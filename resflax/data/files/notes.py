@@ -23,7 +23,7 @@ def notes_on_listing(root: Path, listing: Listing) -> list[str]:
 
 
 def notes_on_copies(data: Dataset, seen_before: Sequence[int]) -> list[str]:
-    """`seen_before` holds the digests of the images that the run's first weights were trained on."""
+    """Describe the duplicate images. `seen_before` has the digests of those that trained the starting weights."""
     files = {
         name: list(zip(images.digests.tolist(), images.paths, labels.tolist(), strict=True))
         for name, (images, labels) in data.splits().items()

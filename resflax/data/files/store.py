@@ -35,7 +35,7 @@ SAVE_SECONDS = 30
 
 
 def decode_all(root: Path, paths: list[str], shape: Shape, part: str = "") -> Stored:
-    """The images at `paths` from `root`. Only files that are new or have changed are decoded.
+    """Return the images at `paths` from `root`, decoding only the files that are new or have changed.
 
     Each `part` of a folder has a cache of its own.
     """
@@ -60,7 +60,7 @@ def decode_all(root: Path, paths: list[str], shape: Shape, part: str = "") -> St
 
 
 def stamp(path: str) -> str:
-    """This changes when the file does, even if its size and modification time are kept, as `cp -p` keeps them."""
+    """Return a value that changes when the file does, even if `cp -p` has kept its size and modification time."""
     with contextlib.suppress(OSError):  # Decoding will name the file.
         status = os.stat(path)  # noqa: PTH116
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
@@ -86,7 +86,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, row_bytes: int) -> "Store":
-        """A cache that is missing or damaged starts again."""
+        """Open the cache, or start an empty one if it is missing or damaged."""
         with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
             store = cls(folder, row_bytes, **json.loads((folder / "index.json").read_text()))
             if store.pixels.stat().st_size >= store.rows * row_bytes:

@@ -39,5 +39,5 @@ class Stored:
         return self[:]
 
     def subset(self, which: slice | np.ndarray) -> "Stored":
-        """This reads nothing."""
+        """Select some of the images without reading any."""
         return Stored(self.memory, self.image_shape, self.rows[which], self.digests[which], self.paths[which])

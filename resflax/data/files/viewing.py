@@ -26,7 +26,7 @@ def orientation(image: Image.Image) -> int:
 
 
 def flattened(image: Image.Image) -> Image.Image:
-    """In 8-bit sRGB, upright, and on white where it is transparent. `image` must have been loaded."""
+    """Return a loaded image in 8-bit sRGB, upright, and on white where it is transparent."""
     turn, profile = UPRIGHT.get(orientation(image)), image.info.get("icc_profile")
     if image.mode[0] in "IF":
         image = to_eight_bits(image)
@@ -42,7 +42,7 @@ def flattened(image: Image.Image) -> Image.Image:
 
 
 def to_eight_bits(image: Image.Image) -> Image.Image:
-    """For a deep grey image, which `convert` would clip. Only 16-bit files say what white is, so others go by range."""
+    """Scale a deep grey image, which `convert` would clip. Only 16-bit files define white, so others go by range."""
     levels = np.array(image, np.float32)
     top = float(np.nanmax(levels))
     if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
@@ -55,7 +55,7 @@ def to_eight_bits(image: Image.Image) -> Image.Image:
 
 @functools.lru_cache(16)
 def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None if the colours are sRGB already, or if the profile is unusable, which a viewer takes to mean the same."""
+    """Return the transform to sRGB, or None if the profile is sRGB or unusable, which a viewer treats alike."""
     with contextlib.suppress(OSError, ImageCms.PyCMSError):
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if not ImageCms.getProfileDescription(source).startswith("sRGB"):

@@ -24,7 +24,7 @@ OPSET, IR_VERSION = 18, 8
 def to_onnx(
     function: Callable[[Any], Mapping[str, Any]], shape: Sequence[int], metadata: Mapping[str, str], version: str
 ) -> onnx.ModelProto:
-    """`function` takes a batch of images in bytes, and returns float32 arrays by name."""
+    """Convert `function`, from a batch of images in bytes to float32 arrays by name, into an ONNX model."""
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct((BATCH, *shape), np.uint8))
     graph = Graph()
     results = convert(graph, traced, [Value(INPUT, (BATCH, *shape), np.dtype(np.uint8))])
@@ -47,7 +47,7 @@ def to_onnx(
 
 
 def needed(nodes: list[onnx.NodeProto], outputs: set[str]) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that lead to `outputs`, and every name that they read."""
+    """Return the nodes that lead to `outputs`, and every name that they read."""
     kept, used = [], set(outputs)
     for node in reversed(nodes):
         if used.intersection(node.output):

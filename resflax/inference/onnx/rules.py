@@ -30,7 +30,7 @@ def one(graph: Graph, like: Value) -> Value:
 
 
 def subtract(graph: Graph, x: Value, y: Value, **_: Any) -> str:
-    """Runtimes fold an added constant into the convolution before it, and not a subtracted one."""
+    """Write a subtracted constant as an added one, which runtimes can fold into the convolution before it."""
     is_constant = y.name in graph.constants and y.dtype.kind == "f"
     return graph.add("Add", x, graph.known(-graph.constants[y.name])) if is_constant else graph.add("Sub", x, y)
 
@@ -121,7 +121,7 @@ def pad(graph: Graph, x: Value, fill: Value, *, padding_config: Any, **_: Any) -
 
 
 def gather(graph: Graph, x: Value, indices: Value, *, out: Any, dimension_numbers: Any, **options: Any) -> str:
-    """Only the indexing of whole slices along neighbouring axes, such as `x[:, rows, cols]`."""
+    """Convert the indexing of whole slices along neighbouring axes, such as `x[:, rows, cols]`, and no other."""
     axes, count = dimension_numbers.start_index_map, len(indices.shape) - 1
     first, sizes = axes[0], [1 if axis in axes else length for axis, length in enumerate(x.shape)]
     others = [axis for axis in range(len(out.shape)) if not first <= axis < first + count]
@@ -137,7 +137,7 @@ def gather(graph: Graph, x: Value, indices: Value, *, out: Any, dimension_number
 
 
 def dot(graph: Graph, x: Value, y: Value, *, out: Any, dimension_numbers: Any, **_: Any) -> str:
-    """Any product is a stack of matrix products, once its axes are put in order and merged."""
+    """Write any product as a stack of matrix products, by putting its axes in order and merging them."""
     (x_summed, y_summed), (x_shared, y_shared) = dimension_numbers
 
     def matrices(value: Value, shared: Any, summed: Any, summed_first: bool) -> str:

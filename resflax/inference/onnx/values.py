@@ -47,7 +47,7 @@ class Graph:
         return self.known(numbers, np.int64).name
 
     def lengths(self, lengths: Sequence[int]) -> str:
-        """Lengths or offsets, in which multiples of `BATCH` become multiples of the real batch."""
+        """Add lengths or offsets to the graph, with multiples of `BATCH` as multiples of the real batch."""
         batches = [length // BATCH if length % BATCH == 0 else 0 for length in lengths]
         fixed = self.integers([length - count * BATCH for length, count in zip(lengths, batches, strict=True)])
         if not any(batches):
@@ -67,7 +67,7 @@ class Graph:
         return name if sorted(order) == list(order) else self.add("Transpose", name, perm=[*map(int, order)])
 
     def broadcast(self, x: Value, shape: tuple[int, ...], axes: Sequence[int]) -> Value:
-        """Only add the new axes, and leave the repeating for later."""
+        """Add a broadcast's new axes, and leave the repeating to the op that uses the value."""
         lengths = dict(zip(axes[len(axes) - len(x.held_shape) :], x.held_shape, strict=True))
         held = tuple(lengths.get(axis, 1) for axis in range(len(shape)))
         name = (

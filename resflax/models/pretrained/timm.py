@@ -17,7 +17,7 @@ ONLY_PLAIN = "Only plain ResNets in timm's or torchvision's layout can be read, 
 
 
 def download(name: str) -> Path:
-    """The path of a hub model's weights, with its `config.json` beside them. Once fetched, it needs no network."""
+    """Fetch a hub model's weights and `config.json`, or find them in the cache, and return the weights' path."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     def fetch(file: str) -> Path:
@@ -40,7 +40,7 @@ def download(name: str) -> Path:
 
 
 def description(path: Path, name: object) -> dict[str, tuple[float, ...]]:
-    """How the network's inputs were prepared: as timm's `config.json` says, or else in ImageNet's usual way."""
+    """Return how the network's inputs were prepared: as timm's `config.json` says, or in ImageNet's usual way."""
     try:
         config = json.loads(path.read_bytes()) if path.is_file() else {}
     except ValueError as error:

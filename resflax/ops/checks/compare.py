@@ -18,7 +18,7 @@ Some are zero but for rounding, such as that of a bias which batch normalisation
 
 
 def relative_errors(found: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
-    """For each name, the largest difference over the largest expected value. A wrong shape counts as infinite."""
+    """Return each array's largest difference over its largest expected value. A wrong shape counts as infinite."""
     sizes = {name: float(np.abs(gradient).max(initial=0)) for name, gradient in expected.items()}
     floor = FLOOR * max(sizes.values()) or 1.0
     return {

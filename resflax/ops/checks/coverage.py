@@ -12,7 +12,7 @@ WIRING = {"add", "reshape", "squeeze", "convert_element_type", "copy"}
 
 
 def differentiated(function: Callable[[Any], jax.Array], params: Any) -> list[tuple[str, str]]:
-    """The primitive and the layer of each operation that a gradient passes through on its way to `params`."""
+    """List the primitive and the layer of each operation that a gradient passes on its way to `params`."""
     jaxpr = jax.make_jaxpr(function)(params).jaxpr
     return list(dict.fromkeys(on_gradient_path(jaxpr, [True] * len(jaxpr.invars), "")))
 
@@ -45,7 +45,7 @@ def on_gradient_path(jaxpr: Any, inputs_vary: list[bool], scope: str) -> Iterato
 def without_rule(
     manual: Callable[[Any], jax.Array], plain: Callable[[Any], jax.Array], params: Any
 ) -> dict[str, list[str]]:
-    """The layers, by operation, where the comparison of `manual` with `plain` proves nothing.
+    """Return, by operation, the layers where comparing `manual` with `plain` proves nothing.
 
     That is wherever autodiff is at work in `manual`, and wherever `plain` has a `custom_vjp` of its own.
     """

@@ -7,5 +7,5 @@ from resflax.ops.arrays import widen
 
 
 def relu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
-    """In float32, which compiles to vector instructions. In bfloat16 it compiles to a branch for each element."""
+    """Mask the gradient in float32, which vectorises. In bfloat16 it would compile to a branch for each element."""
     return textbook.relu_backward(widen(dy), widen(x)).astype(dy.dtype)

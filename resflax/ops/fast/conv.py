@@ -22,7 +22,7 @@ def conv(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same") 
 def conv_backward(
     dy: Images, x: Images, w: Filters, *, onednn: bool, stride: Size = 1, padding: Padding = "same"
 ) -> tuple[Images, Filters]:
-    """With `onednn`, convolutions are quicker than matrix products. Without it they are slower."""
+    """Pick each gradient's fastest form. Convolutions beat matrix products with `onednn`, and lose without it."""
     rows, cols = slides(x, w.shape[:2], stride, padding)
     if onednn and w.shape[:2] != (1, 1):
         filter_gradient = filter_gradient_by_wide_conv
@@ -34,7 +34,7 @@ def conv_backward(
 
 
 def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide) -> Images:
-    """The input gradient without the zeros that a stride puts between the elements of `dy`.
+    """Compute the input gradient without the zeros that a stride puts between the elements of `dy`.
 
     At stride t, the pixels whose position is p modulo t only ever meet the weights at p, p + t, p + 2t and so on.
     Each such phase is a small convolution of `dy`. They run as one, side by side in the channels, and are then
@@ -55,20 +55,20 @@ def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide) -
 
 
 def phase_padding(slide: Slide, taps: int) -> tuple[tuple[int, int], int]:
-    """The least padding of `dy` whose result covers the real pixels, and where in that result they start."""
+    """Return the least padding of `dy` whose result covers the real pixels, and where in that result they start."""
     skipped = min(slide.before // slide.stride, taps - 1)
     needed = -(-(slide.before + slide.length) // slide.stride)
     return (taps - 1 - skipped, max(needed - slide.stops, 0)), slide.before - skipped * slide.stride
 
 
 def filter_gradient_by_patches(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
-    """One matrix product, for which `x` is copied once for each element of the window."""
+    """Compute the filter gradient as one matrix product, copying `x` once for each element of the window."""
     dw = patches(x, rows, cols).T @ dy.reshape(-1, dy.shape[-1])
     return dw.reshape(rows.window, cols.window, x.shape[-1], -1)
 
 
 def filter_gradient_by_shifts(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
-    """One matrix product between R copies of `x` shifted down and S copies of `dy` shifted across.
+    """Compute the filter gradient as one product of R copies of `x` shifted down and S of `dy` shifted across.
 
     Each pair of copies gives one element of the window, so a 3x3 filter takes six copies in place of nine.
     """
@@ -81,7 +81,7 @@ def filter_gradient_by_shifts(dy: Images, x: Images, rows: Slide, cols: Slide) -
 
 
 def filter_gradient_by_wide_conv(dy: Images, x: Images, rows: Slide, cols: Slide) -> Filters:
-    """The textbook convolution, with the channels of `x` laid along its rows.
+    """Compute the filter gradient as the textbook convolution, with the channels of `x` laid along its rows.
 
     oneDNN keeps its registers full by working along an output row, and the textbook's row is only S long. This
     one is S*C long, and the filter skips C places at a time to stay on one channel.

@@ -27,7 +27,7 @@ def batch_norm(x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: fl
 def batch_norm_backward(
     dy: jax.Array, x: jax.Array, scale: PerChannel, bias: PerChannel, *, recast: bool, epsilon: float = 1e-5
 ) -> tuple[jax.Array, PerChannel, PerChannel]:
-    """The textbook's dx with its terms collected: gain * dy + slope * x + offset.
+    """Compute the textbook's dx with its terms collected: gain * dy + slope * x + offset.
 
     XLA's CPU backend would keep the forward pass's float32 copy of x until now, which nearly doubles a step's
     memory. `recast` has it cast x again.

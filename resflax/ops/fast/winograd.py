@@ -25,12 +25,12 @@ FEWEST_CHANNELS, FEWEST_TILES = 64, 32
 
 
 def evaluation(length: int) -> jax.Array:
-    """The matrix that takes a polynomial's coefficients to its values at the six points."""
+    """Return the matrix that takes a polynomial's coefficients to its values at the six points."""
     return jnp.array([*([point**n for n in range(length)] for point in POINTS), [0.0] * (length - 1) + [1.0]])
 
 
 def interpolation() -> list[list[float]]:
-    """For each point, the coefficients of the polynomial that is one there and zero at the others (Lagrange's)."""
+    """Return the coefficients of each point's Lagrange polynomial, which is one there and zero at the others."""
 
     def with_roots(roots: Sequence[float]) -> list[float]:
         coefficients = [1.0]
