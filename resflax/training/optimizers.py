@@ -106,15 +106,15 @@ def update(
 ) -> tuple[optax.Updates, optax.OptState]:
     """Call `optimizer.update` with those of the `extra` arguments that it accepts.
 
-    Optax's SAM refuses any but its own, and inside a chain its signature cannot be seen. So each refusal drops one.
+    Optax's SAM and line searches refuse any but their own, and a chain hides their signatures. So this asks by trying.
     """
     try:
         return optax.with_extra_args_support(optimizer).update(grads, state, params, **extra)
     except TypeError as error:
-        refused = next((name for name in extra if f"unexpected keyword argument '{name}'" in str(error)), None)
-        if refused is None:
+        accepted = {name: value for name, value in extra.items() if f"'{name}'" not in str(error)}
+        if "unexpected keyword argument" not in str(error).lower() or len(accepted) == len(extra):
             raise
-    return update(optimizer, grads, state, params, **{name: extra[name] for name in extra if name != refused})
+    return update(optimizer, grads, state, params, **accepted)
 
 
 def require_rate_outside_state(state: optax.OptState) -> None:
