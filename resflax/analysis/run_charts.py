@@ -27,9 +27,13 @@ def curves(history: list[Row]) -> Figure:
 
 def other_metrics(history: list[Row]) -> dict[str, bytes]:
     """Chart every metric that `curves` does not, such as the learning rate and the user's own, if there are any."""
-    shown = {f"{split}_{key}" for split in ("train", "validation", "test") for key in ("loss", "accuracy")}
-    names = [name for name in history[-1] if name not in {*shown, "epoch", "step", "train_seconds"}]
+    names = other_names(history[-1])
     return {"metrics": panels_of(history, names)} if names else {}
+
+
+def other_names(row: Row) -> list[str]:
+    shown = {f"{split}_{key}" for split in ("train", "validation", "test") for key in ("loss", "accuracy")}
+    return [name for name in row if name not in {*shown, "epoch", "step", "train_seconds"}]
 
 
 @chart

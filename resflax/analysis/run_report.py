@@ -8,6 +8,7 @@ from resflax.analysis.wording import accuracy_of, balance_of, command_for, early
 from resflax.config.settings import code_in
 from resflax.config.user_code import is_label
 from resflax.runs.details import Details, load_details
+from resflax.runs.display import cells
 from resflax.runs.folder import RunFolder
 from resflax.training.class_metrics import class_scores, is_uneven
 
@@ -43,6 +44,9 @@ def write_run_report(
         ending=early_ending(summary) if summary else "",
         divergence=None if summary else folder.divergence(),
         epochs_done=len(history),
+        last_metrics=cells({name: history[-1][name] for name in run_charts.other_names(history[-1])})
+        if history
+        else {},
         note=note,
         split=str(details.get("split", "")),
         classes=class_scores(details["labels"], details["predicted"], names) if details else [],

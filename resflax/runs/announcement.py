@@ -57,6 +57,8 @@ def announce(task: Task, folder: Location) -> None:
         warn(warning)
     if ignored := [*unread(config), *unread_by_objective(task)]:
         warn(f"These settings have no effect on this run: {', '.join(ignored)}.")
+    if ignores_sown_losses(task):
+        warn("The model sows `losses`, which only a train.objective of your own would add to the loss.")
     say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder}")
 
 
@@ -71,3 +73,11 @@ def unread_by_objective(task: Task) -> list[str]:
         if key.startswith("loss.") and value != SETTINGS[key].default
         if not user_code.declared(objective, dict.fromkeys(["loss", key.removeprefix("loss.")]))
     ]
+
+
+def ignores_sown_losses(task: Task) -> bool:
+    model = task.config.model
+    if task.config.train.objective is not None or not any(map(user_code.is_code, (model.name, model.block))):
+        return False
+    images = jax.ShapeDtypeStruct((2, *task.data.image_shape), jnp.uint8)
+    return "losses" in hardware.eval_shape(lambda x: task.network.init(jax.random.key(0), x, True), images)

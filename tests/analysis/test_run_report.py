@@ -99,7 +99,7 @@ def test_an_unfinished_run_is_shown_from_its_checkpoint_and_its_code_needs_trust
         assert main(["report", f"--workdir={tmp_path}/run", *flags]) == 0
         return (tmp_path / "run/report.html").read_text()
 
-    assert re.search("(?s)done 1 of 3 epochs.*Pass --trust-code.*Loss and accuracy", page())
+    assert re.search("(?s)done 1 of 3 epochs.*pass --trust-code.*Loss and accuracy", page())
     assert re.search("(?s)checkpoint of step 8.*Confusion matrix", page("--trust-code"))
     np.savez(tmp_path / "data.npz", **SPOILT)
     assert "no longer the data" in page("--trust-code")
