@@ -53,7 +53,7 @@ def test_the_wheel_holds_the_configs_and_the_sample(run, site):
 
 
 def test_a_users_own_model_block_loss_and_optimiser(run, tmp_path):
-    for name, source in zip(["mine.py", "gated.py"], blocks("extending.md", "python"), strict=True):
+    for name, source in zip(["mine.py", "gated.py"], blocks("extending.md", "python")[:2], strict=True):
         (tmp_path / name).write_text(source)
     script = Path(sys.executable).with_name("resflax")
     commands = [shlex.split(line)[1:] for line in blocks("extending.md", "sh")[0].splitlines()]
@@ -70,6 +70,10 @@ def test_a_users_own_model_block_loss_and_optimiser(run, tmp_path):
 @pytest.mark.parametrize(("page", "expected"), [("python.md", "accuracy"), ("gradients.md", "ok")])
 def test_python_examples(run, page, expected):
     assert expected in run(sys.executable, "-c", "\n".join(blocks(page, "python")))
+
+
+def test_the_objective_in_the_manual(run):
+    assert float(run(sys.executable, "-c", blocks("extending.md", "python")[2])) > 0
 
 
 def test_from_a_folder_of_photos_to_onnx(run, tmp_path, monkeypatch):

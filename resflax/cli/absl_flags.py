@@ -9,7 +9,7 @@ from resflax.errors import UserError, first_line
 
 HELP = """with any command:
   --flagfile=FILE           read flags from a file, one on each line
-  --verbosity=LEVEL         warning hides progress, info adds libraries' logs, debug adds tracebacks
+  --verbosity=LEVEL         -1 hides progress, 0 adds libraries' logs, 1 adds tracebacks
   --jax_NAME[=VALUE]        any of JAX's own flags, such as --jax_debug_nans and --jax_disable_jit"""
 
 

@@ -23,12 +23,12 @@ def channels_last(x: np.ndarray, name: str) -> np.ndarray:
         raise UserError(f"{name} has shape {x.shape}. Reshape it to (images, height, width, channels).")
     _, first, middle, last = x.shape
     if (first <= MAX_COLOURS) != (last <= MAX_COLOURS):
-        is_host0 = first <= MAX_COLOURS
+        channels_first = first <= MAX_COLOURS
     elif (first == middle) != (middle == last):
-        is_host0 = middle == last  # The images are square, so the odd axis out holds the channels.
+        channels_first = middle == last  # The images are square, so the odd axis out holds the channels.
     else:
         raise UserError(f"{name} has shape {x.shape}, whose channels could come first or last. Make the images square.")
-    return np.moveaxis(x, 1, -1) if is_host0 else x
+    return np.moveaxis(x, 1, -1) if channels_first else x
 
 
 def as_bytes(x: np.ndarray, name: str) -> np.ndarray:
