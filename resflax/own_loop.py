@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from resflax.config.loading import checked, flatten
 from resflax.data.batch import Batch
+from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
 from resflax.models.network import Variables
 from resflax.models.weights import Weights, by_name
@@ -44,6 +45,9 @@ def train_step(task: Task, state: TrainState, batch: Batch) -> tuple[TrainState,
 
     This compiles itself for each shape of batch, and leaves `state` usable. Within your own `jax.jit` it is traced.
     """
+    batch, classes = Batch(*batch), len(task.data.class_names)
+    if isinstance(batch.labels, np.ndarray) and not 0 <= batch.labels.min() <= batch.labels.max() < classes:
+        raise UserError(f"The labels must be class numbers from 0 to {classes - 1}, or rows of probabilities.")
     leaves, structure = jax.tree.flatten((state, batch))
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return step.train_step(task, state, batch, task.hyper)

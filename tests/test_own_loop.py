@@ -31,3 +31,5 @@ def test_a_step_takes_a_batch_of_your_own_and_works_within_jit():
     assert_close(direct, jitted, 1e-5)
     assert (int(state.step), int(direct[0].step)) == (0, 1)
     assert np.isfinite(direct[1]["loss"])
+    with pytest.raises(resflax.UserError, match="class numbers from 0 to 2"):
+        resflax.train_step(task, state, (batch.images, batch.labels + 1))

@@ -27,6 +27,9 @@ class Result(SummaryAndHistory):
         result.workdir = str(folder)
         return result
 
+    def __fspath__(self) -> str:
+        return self.workdir
+
     def _repr_html_(self) -> str:
         charts = [run_charts.curves(self.history), *run_charts.other_metrics(self.history).values()]
         return paragraphs([headline(self.summary, self.workdir)]) + images(charts)

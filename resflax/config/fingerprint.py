@@ -33,6 +33,8 @@ class Fingerprint(NamedTuple):
     digest: str
     stale_files: set[str]
     """Files that have been edited since the code in them was loaded."""
+    memoised: list[Any]
+    """The user's functions under `functools.cache`, which may remember results from before an edit."""
 
 
 def fingerprint(code: Any) -> Fingerprint:
@@ -45,12 +47,13 @@ def fingerprint(code: Any) -> Fingerprint:
             " Give it only the values that it uses."
         ) from error
     # Following an import can add a module to a package that the walk had already passed.
-    return Fingerprint(digest, walk.stale_files) if len(sys.modules) == modules else fingerprint(code)
+    return Fingerprint(digest, walk.stale_files, walk.memoised) if len(sys.modules) == modules else fingerprint(code)
 
 
 class Walk:
     def __init__(self) -> None:
         self.stale_files: set[str] = set()
+        self.memoised: list[Any] = []
         self._seen: dict[int, tuple[Any, str]] = {}  # Holding each object keeps its id from being used again.
 
     def digest(self, value: Any) -> str:
@@ -81,6 +84,8 @@ class Walk:
             if not is_library(value.__globals__.get("__name__")) and is_stale(value.__code__):
                 self.stale_files.add(value.__code__.co_filename)
             return function_parts(value)
+        if hasattr(kind, "cache_clear"):
+            self.memoised.append(value)
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         return library_object_parts(value) if is_library(kind.__module__) else object_parts(value)

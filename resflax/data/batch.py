@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     labels: Labels
     """A class number for each image or, once labels have been mixed, a row of probabilities."""
     indices: PerExample | None = None
-    """Each image's index in the training set."""
+    """Each image's index in the training set as it was given, before any validation split."""
 
 
 def as_probabilities(labels: Labels, num_classes: int) -> Features:

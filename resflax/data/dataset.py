@@ -39,6 +39,8 @@ class Dataset:
     """What the user should know of how the source was read."""
     path: str | None = None
     """The full path of the file or folder that it came from."""
+    train_indices: np.ndarray | None = None
+    """Each training image's index in the source's array, if a validation split has taken some from among them."""
 
     @property
     def image_shape(self) -> Shape:
@@ -67,7 +69,10 @@ def select(data: Dataset, train_size: int | None, test_size: int | None, validat
     if validation_size:
         if validation:
             raise UserError("data.validation_size is set, but the data has a validation folder already. Set it to 0.")
-        train, validation = hold_out(train, validation_size)
+        held = held_for_validation(train, validation_size)
+        train, validation = train.take(~held), train.take(held)
+        indices = np.flatnonzero(~held).astype(np.int32)
+        data = dataclasses.replace(data, train_indices=indices if train.digests is None else None)
         require_classes(data.train, train, names, f"data.validation_size={validation_size}", "Lower it")
     return dataclasses.replace(data, train=train, test=test, validation=validation)
 
@@ -91,8 +96,8 @@ def list_some(items: list[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def hold_out(split: Split, size: int) -> tuple[Split, Split]:
-    """Return the rest, and `size` examples with the classes in proportion. The choice is the same for every seed."""
+def held_for_validation(split: Split, size: int) -> np.ndarray:
+    """Mark `size` examples, with the classes in proportion. The choice is the same for every seed."""
     # RandomState's stream is frozen across NumPy versions; Generator's is not.
     shuffled = np.random.RandomState(0).permutation(len(split.labels))
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
@@ -101,4 +106,4 @@ def hold_out(split: Split, size: int) -> tuple[Split, Split]:
     held[by_class[(2 * np.arange(size) + 1) * len(by_class) // (2 * size)]] = True
     if split.digests is not None:  # Copies of an image stay together.
         held = np.isin(split.digests, split.digests[held])
-    return split.take(~held), split.take(held)
+    return held

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from resflax.data.arrays import KEYS
-from resflax.data.dataset import Split, hold_out
+from resflax.data.dataset import Split, held_for_validation
 from resflax.data.download import downloading
 from resflax.data.pixels import as_bytes
 from resflax.data.resizing import fit_array
@@ -101,6 +101,7 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
     test = next(filter(None, (read(split) for split in TEST_SPLITS if split in splits)), None)
     if test is None:
         print(f"{builder.name} has no labelled test split, so a fifth of its training images take that place.")
-        train, test = hold_out(train, len(train.labels) // 5)
+        held = held_for_validation(train, len(train.labels) // 5)
+        train, test = train.take(~held), train.take(held)
     names = np.array(builder.info.features[label_key].names)
     return dict(zip((*KEYS, "class_names"), map(np.asarray, (*train, *test, names)), strict=True))

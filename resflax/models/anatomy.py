@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.errors import FlaxError
 
-from resflax.errors import UserError, explain
+from resflax.errors import UserError, explain, users_frame
 from resflax.hardware import eval_shape
 from resflax.models.network import Network, Variables, logits_in
 
@@ -60,7 +60,9 @@ def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int
     try:
         with watching(see):
             outputs, _ = eval_shape(lambda x: network.init_with_output(jax.random.key(0), x, False), images)
-    except (ValueError, TypeError, FlaxError) as error:
+    except Exception as error:
+        if not is_users_mistake(error):
+            raise
         size = "x".join(map(str, image_shape))
         raise UserError(f"The model fails on {size} images: {explain(error)}") from error
     if (shape := getattr(logits_in(outputs), "shape", None)) != (2, num_classes):
@@ -69,6 +71,12 @@ def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int
             " Of several outputs, the logits are the first of a tuple, or `logits` in a dict."
         )
     return list(layers.values())
+
+
+def is_users_mistake(error: Exception) -> bool:
+    """Return True for an error in tracing that comes from the user's code or settings, and is not yet explained."""
+    is_about_shapes = isinstance(error, ValueError | TypeError | FlaxError)
+    return not isinstance(error, UserError) and (is_about_shapes or users_frame(error) is not None)
 
 
 def init_variables(network: Network, key: jax.Array, images: jax.Array) -> Variables:

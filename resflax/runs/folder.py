@@ -70,7 +70,11 @@ class RunFolder:
 
     def require_same_run(self, record: Record) -> None:
         if changes := self.differences(record):
-            raise UserError(f"{self.path} holds a different run: {'; '.join(changes)}. Use another workdir.")
+            is_code = any(change.startswith("the code of") for change in changes)
+            hint = (
+                " Code includes each object that it refers to, such as a list that a callback fills." if is_code else ""
+            )
+            raise UserError(f"{self.path} holds a different run: {'; '.join(changes)}.{hint} Use another workdir.")
 
     @contextlib.contextmanager
     def claim(self, say: Callable[[str], None]) -> Iterator[None]:

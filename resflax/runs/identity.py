@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from resflax.config.fingerprint import fingerprint
 from resflax.config.libraries import is_library
 from resflax.config.loading import as_json
@@ -17,15 +19,22 @@ Record = dict[str, Any]
 
 
 def code_fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Hash the user's code as it is loaded, by the setting that holds it. A path into a library counts as a name."""
+    """Hash the user's code as it is loaded, by the setting that holds it. A path into a library counts as a name.
+
+    This also empties the caches in which that code could live on as it was before an edit, or with a global's old value.
+    """
     found = {
         key: fingerprint(resolve(code))
         for key, code in code_in(settings).items()
         if not (is_import_path(code) and is_library(package_of(code)))
     }
-    for file in sorted({file for _, files in found.values() for file in files}):
+    for file in sorted({file for code in found.values() for file in code.stale_files}):
         warn(f"{file} has been edited since it was imported, so this is the old code. Reload it to use the new.")
-    return {key: digest for key, (digest, _) in found.items()}
+    for function in (function for code in found.values() for function in code.memoised):
+        function.cache_clear()
+    if found:
+        jax.clear_caches()
+    return {key: code.digest for key, code in found.items()}
 
 
 def identity(record: Record) -> dict[str, Any]:

@@ -33,6 +33,8 @@ def load_kept(folder: RunFolder, epoch: int) -> Weights:
     """Return the weights at the end of `epoch`. The run need not have finished."""
     record, kept = saved_record(folder), kept_epochs(folder.path)
     if accepted("epoch", epoch, whole(0)) not in kept:
+        if epoch == (folder.summary() or {}).get("epoch"):
+            return load_weights(folder)
         has = f"only {list_some([*map(str, kept)], most=12)}" if kept else "none"
         raise UserError(f"{folder.path} did not keep epoch {epoch}. It kept {has}. Choose them with checkpoint.keep.")
     file = weights_file(folder.path, epoch)

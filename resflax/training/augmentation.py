@@ -12,8 +12,8 @@ from resflax.data.batch import Batch
 from resflax.errors import UserError
 from resflax.ops.arrays import is_float, widen
 
-Augmentation = Callable[[Batch, jax.Array, jax.Array], Batch]
-"""From a batch, a key and the step's number to a batch."""
+Augmentation = Callable[[Batch, jax.Array, jax.Array, jax.Array], Batch]
+"""From a batch, its indices among the images that train, a key and the step's number to a batch."""
 OWN_STREAM = 1000
 """Folded into the key for the user's augmentation. It lies beyond the keys that the built-in steps split off."""
 
@@ -21,9 +21,8 @@ OWN_STREAM = 1000
 def build_augmentation(settings: ConfigDict, num_classes: int, steps_per_epoch: int, total_steps: int) -> Augmentation:
     """Build what a config's `augment` section describes, but for mixup, which needs two batches."""
 
-    def built_in(batch: Batch, key: jax.Array, step: jax.Array) -> Batch:
-        assert batch.indices is not None
-        return batch._replace(images=augment(settings, key, batch.images, batch.indices, step // steps_per_epoch))
+    def built_in(batch: Batch, indices: jax.Array, key: jax.Array, step: jax.Array) -> Batch:
+        return batch._replace(images=augment(settings, key, batch.images, indices, step // steps_per_epoch))
 
     if settings.name is None:
         return built_in
@@ -31,8 +30,8 @@ def build_augmentation(settings: ConfigDict, num_classes: int, steps_per_epoch: 
     offered, later = {"num_classes": num_classes, "total_steps": total_steps}, user_code.declared(function, {"step": 0})
     own = user_code.configure(function, offered, settings.options, "batch", "key", **later)
 
-    def both(batch: Batch, key: jax.Array, step: jax.Array) -> Batch:
-        batch = built_in(batch, key, step)
+    def both(batch: Batch, indices: jax.Array, key: jax.Array, step: jax.Array) -> Batch:
+        batch = built_in(batch, indices, key, step)
         batch = batch._replace(images=widen(batch.images))
         result = own(batch, jax.random.fold_in(key, OWN_STREAM), **dict.fromkeys(later, step))
         if not isinstance(result, Batch):

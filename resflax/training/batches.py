@@ -26,6 +26,8 @@ class Chunk(NamedTuple):
     labels: PerExample
     order: jax.Array
     """A row of example indices for each step of the epoch."""
+    given_indices: PerExample | None
+    """Each example's index in the user's array, if that differs."""
 
 
 def shuffled_order(seed: jax.Array, epoch: int, examples: int, batch_size: int) -> jax.Array:
@@ -46,7 +48,8 @@ def chunks(task: Task, epoch: int, step: int) -> Iterator[tuple[Chunk, int]]:
     """
     (images, labels), batch_size, steps = task.splits["train"], task.config.train.batch_size, task.steps_per_epoch
     done = step - epoch * steps
-    whole = Chunk(images, labels, compiled_shuffle(task)(task.hyper.seed, epoch, len(labels), batch_size))
+    shuffled = compiled_shuffle(task)(task.hyper.seed, epoch, len(labels), batch_size)
+    whole = Chunk(images, labels, shuffled, task.devices.put(task.data.train_indices))
     if not task.streams:
         return iter([(whole, (epoch + 1) * steps)])
     order, length = (
@@ -78,7 +81,8 @@ def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Ar
         positions = task.devices.shard_batch(positions)
         indices = chunk.order.ravel()[positions]
         images = chunk.images[positions % len(chunk.images) if task.streams else indices]
-        batch = task.augment(Batch(images, chunk.labels[indices], indices), key, step)
+        given = indices if chunk.given_indices is None else chunk.given_indices[indices]
+        batch = task.augment(Batch(images, chunk.labels[indices], given), indices, key, step)
         return batch._replace(images=task.devices.shard_batch(shrink(batch.images, scale)))
 
     batch = fetch(keys.augment, positions)

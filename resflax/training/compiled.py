@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import random
 from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.errors import FlaxError
 
 from resflax.errors import UserError, explain
+from resflax.models.anatomy import is_users_mistake
 from resflax.models.network import Variables
 from resflax.models.weights import by_name
+from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
 from resflax.training.batches import Chunk, first_chunk, get_batch
 from resflax.training.initialize import state_shapes
@@ -87,16 +89,23 @@ def step_program(task: Task, scale: float) -> Program:
 @contextlib.contextmanager
 def explaining_mistakes(task: Task, scale: float = 1.0) -> Iterator[None]:
     """Turn a failure to trace a step into a `UserError` that shows the user's own line."""
+    drawn = host_random_state()
     try:
         yield
-    except UserError:
-        raise
-    except (TypeError, ValueError, FlaxError) as error:
+    except Exception as error:
+        if not is_users_mistake(error):
+            raise
         if scale != 1:
             step_program(task, 1.0)  # If that fails too, the scale is not to blame.
             remedy = "Raise it or, in a CNN, set model.global_pool."
             raise UserError(f"The model fails at {scale} in train.scales. {remedy} {explain(error)}") from error
         raise UserError(f"The model, objective and optimiser cannot take a step: {explain(error)}") from error
+    if host_random_state() != drawn:
+        warn("Your code uses NumPy's or Python's random numbers, so every step repeats one draw. Use its JAX key.")
+
+
+def host_random_state() -> str:
+    return str((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
 def gradient_sizes(task: Task, variables: Variables) -> dict[str, np.ndarray]:

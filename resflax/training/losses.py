@@ -26,6 +26,8 @@ def build_loss(loss: ConfigDict, ops: Ops, weights: np.ndarray | None = None) ->
     def batch_loss(logits: Features, labels: Labels) -> jax.Array:
         if isinstance(labels, Mixed):
             return labels.share * batch_loss(logits, labels.own) + (1 - labels.share) * batch_loss(logits, labels.other)
+        if not hasattr(logits, "shape"):
+            raise TypeError(f"the loss got a {type(logits).__name__} for its logits. `apply` returns a pair.")
         if weights is None:
             return ops.mean(function(logits, labels))
         if labels.ndim == 2:  # Each class's part of a soft label takes that class's weight.

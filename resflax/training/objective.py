@@ -16,6 +16,7 @@ from resflax.errors import UserError
 from resflax.models.network import Network, Variables, logits_in
 from resflax.ops.arrays import Features, Images, widen
 from resflax.training.losses import Loss
+from resflax.training.state import TrainState
 
 Apply = Callable[..., tuple[Any, Variables]]
 """`apply(params, images, key, train=True)`, which returns the model's outputs and its new state."""
@@ -34,8 +35,8 @@ class Aux(NamedTuple):
     """Numbers to log. An array is logged as its mean."""
 
 
-Objective = Callable[[Apply, optax.Params, Batch, jax.Array, jax.Array], tuple[jax.Array, Aux]]
-"""An objective as a step calls it, with `apply`, the parameters, the batch, a key and the step's number."""
+Objective = Callable[[Apply, optax.Params, Batch, jax.Array, TrainState], tuple[jax.Array, Aux]]
+"""An objective as a step calls it, with `apply`, the parameters, the batch, a key and the state."""
 
 
 def default_objective(
@@ -65,15 +66,18 @@ def bind_apply(network: Network, variables: Variables, frozen_statistics: bool =
 def build_objective(train: ConfigDict, offered: Mapping[str, Any]) -> Objective:
     """Build `train.objective`. The user's own receives those of the `offered` arguments that it declares."""
     if train.objective is None:
-        return lambda apply, params, batch, key, step: default_objective(apply, params, batch, key, offered["loss"])
+        return lambda apply, params, batch, key, state: default_objective(apply, params, batch, key, offered["loss"])
     function, classes = user_code.resolve(train.objective), offered["num_classes"]
-    later = user_code.declared(function, {"step": 0})
+    later = user_code.declared(function, {"step": 0, "average": None})
+    if "average" in later and not train.average:
+        raise UserError(f"{user_code.name_of(train.objective)} takes `average`. Set train.average, such as to 0.99.")
     own = user_code.configure(function, offered, train.options, "apply", "params", "batch", "key", **later)
 
-    def objective(apply: Apply, params: optax.Params, batch: Batch, key: jax.Array, step: jax.Array) -> Any:
+    def objective(apply: Apply, params: optax.Params, batch: Batch, key: jax.Array, state: TrainState) -> Any:
         labels = as_probabilities(batch.labels, classes) if isinstance(batch.labels, Mixed) else batch.labels
         batch = Batch(widen(batch.images), labels, batch.indices)
-        result = own(apply, params, batch, key, **dict.fromkeys(later, step))
+        of_state = {"step": state.step, "average": state.eval_variables["params"]}
+        result = own(apply, params, batch, key, **{name: of_state[name] for name in later})
         return checked_result(result, user_code.name_of(train.objective), (len(labels), classes))
 
     return objective

@@ -51,10 +51,12 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
     name, decay = settings["name"], settings["weight_decay"]
     factory = user_code.resolve(name) if user_code.is_code(name) else BUILT_IN[name]
     offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if has_momentum(name) else {})
-    make = user_code.configure(factory, offered, settings["options"], learning_rate=1.0)
+    # Optax's `polyak_sgd` has another name for its first argument.
+    rate_name = "max_learning_rate" if user_code.takes(factory, "max_learning_rate") else "learning_rate"
+    make = user_code.configure(factory, offered, settings["options"], **{rate_name: 1.0})
 
     def at(rate: jax.Array | float) -> optax.GradientTransformation:
-        optimizer = make(learning_rate=rate * settings["rate_scale"])
+        optimizer = make(**{rate_name: rate * settings["rate_scale"]})
         if decay and not user_code.takes(factory, "weight_decay"):
             # An optimiser with no decay of its own gets the classic kind, added to the gradient.
             return optax.chain(optax.add_decayed_weights(decay), optimizer)

@@ -43,7 +43,7 @@ def objective_at(task: Task, state: TrainState, batch: Batch, hyper: Hyper, para
     """Evaluate the objective at `params`, with this step's batch, statistics and dropout masks."""
     apply = bind_apply(task.network, state.variables, frozen_statistics=bool(task.config.train.freeze))
     key = StepKeys.of(hyper.seed, state.step, next_part(state)).objective
-    loss, aux = task.objective(apply, params, batch, key, state.step)
+    loss, aux = task.objective(apply, params, batch, key, state)
     if missing := state.variables.keys() - aux.model_state.keys() - {"params"}:
         raise UserError(f"The objective's model_state lacks {min(missing)}. Return the state that `apply` gave it.")
     return loss, aux

@@ -1,5 +1,6 @@
 """A result never stands for code, weights or a run that did not produce it, and an upgrade loses no run."""
 
+import functools
 import importlib
 import json
 import os
@@ -16,6 +17,7 @@ import safetensors.numpy
 
 import resflax
 from resflax.config import release
+from resflax.config.loading import changed
 from tests.helpers import DATA, PROGRAM, complete, contents, interrupt, tiny, tiny_flags, untimed
 
 
@@ -74,6 +76,19 @@ def test_a_module_edited_after_its_import_is_recorded_as_the_code_that_ran(tmp_p
     del sys.modules["stale"]
     assert old.workdir != new.workdir
     assert old.history[0]["train_loss"] > 0 > new.history[0]["train_loss"]
+
+
+@pytest.mark.parametrize("remembering", [jax.jit, functools.cache])
+def test_a_helper_does_not_remember_a_value_from_before_an_edit(tmp_path, remembering):
+    helper = remembering(lambda: sign)
+
+    def loss(logits, labels, ops):
+        return helper() * ops.cross_entropy(logits, labels)
+
+    sign = 1.0
+    assert helper() == 1
+    sign = -1.0
+    assert complete(changed(tiny("train.epochs=1"), {"loss.name": loss}), tmp_path).history[0]["train_loss"] < 0
 
 
 def test_a_study_trains_an_edited_variant_again_and_no_other(tmp_path):

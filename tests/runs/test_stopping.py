@@ -100,6 +100,13 @@ def test_kept_epochs_are_the_weights_of_shorter_runs(tmp_path, whole):
         resflax.load(tmp_path / "run", epoch=2)
 
 
+def test_a_result_loads_and_so_does_the_epoch_that_it_scored(tmp_path):
+    result = complete(tiny(), tmp_path)
+    assert {weights_sha256(resflax.load(result, epoch=epoch).variables) for epoch in (None, 3)} == {
+        result.summary["weights_sha256"]
+    }
+
+
 def test_the_commands_take_an_epoch(tmp_path, whole, capsys):
     np.savez(tmp_path / "data.npz", **DATA)
     assert main(["evaluate", f"--workdir={whole.workdir}", "--epoch=1", f"--data={tmp_path}/data.npz", "--json"]) == 0

@@ -11,7 +11,7 @@ import pytest
 
 import resflax
 from resflax.config.loading import changed
-from resflax.training.compiled import program_text
+from resflax.training.compiled import program_text, trace_steps
 from tests.helpers import DATA, RANDOM, assert_close, complete, logged, task_for, tiny
 
 
@@ -133,6 +133,36 @@ def test_its_arrays_are_data_and_not_part_of_the_program():
     assert losses[1] / losses[0] == pytest.approx(3, rel=0.02)
 
 
+def test_indices_point_into_the_users_array_whatever_is_held_out(tmp_path):
+    def checking(apply, params, batch, key):
+        loss, aux = by_optax(apply, params, batch, key)
+        return loss, aux._replace(metrics={"own": jnp.asarray(DATA["x_train"])[batch.indices] == batch.images})
+
+    assert complete(with_objective(checking, "data.validation_size=16"), tmp_path).history[0]["train_own"] == 1
+
+
+def test_it_can_see_the_moving_average():
+    def watching(apply, params, batch, key, average):
+        loss, aux = by_optax(apply, params, batch, key)
+        return loss, aux._replace(metrics={"gap": optax.tree.norm(optax.tree.sub(params, average))})
+
+    task = task_for(with_objective(watching, "train.average=0.9"))
+    state = resflax.init_state(task)
+    for batch in resflax.batches(task, 0):
+        gap = optax.tree.norm(optax.tree.sub(state.params, state.eval_variables["params"]))
+        state, metrics = resflax.train_step(task, state, batch)
+    assert float(metrics["gap"]) == pytest.approx(float(gap), rel=1e-4)
+    assert gap > 0
+
+
+def test_a_draw_from_numpy_is_pointed_out(capsys):
+    def drawing(apply, params, batch, key):
+        return by_optax(apply, params, batch._replace(images=batch.images * np.random.rand()), key)  # noqa: NPY002
+
+    trace_steps(task_for(with_objective(drawing)))
+    assert "every step repeats one draw" in capsys.readouterr().err
+
+
 def a_slip(apply, params, batch, key):
     logits, state = apply(params, batch.images, key)
     return jnp.mean(logits * jnp.ones((7, 7))), resflax.Aux(logits, state)
@@ -143,6 +173,11 @@ def a_slip(apply, params, batch, key):
     [
         (a_slip, r"(?s)test_objective.py\", line \d+, in a_slip.*jnp.ones\(\(7, 7\)\)"),
         (lambda apply, params, batch, key: by_optax(apply, params, batch, key)[0], "must return `loss, resflax.Aux"),
+        (lambda apply, params, batch, key: batch.image, "no attribute 'image'"),
+        (
+            lambda apply, params, batch, key, loss: loss(apply(params, batch.images, key), batch.labels),
+            "returns a pair",
+        ),
         (lambda apply, params, batch: None, "Cannot call lambda"),
         (lambda *a: (jnp.ones(16), by_optax(*a)[1]), "Take its mean"),
         (lambda *a: (1.0, by_optax(*a)[1]._replace(model_state={})), "lacks batch_stats"),

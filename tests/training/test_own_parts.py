@@ -64,7 +64,7 @@ def test_an_optimiser_gets_grad_fn(tmp_path):
 
 
 def test_an_optimiser_gets_the_value_of_the_loss():
-    task = task_for(changed(tiny(), {"optimizer.name": lambda learning_rate: optax.polyak_sgd(100.0)}))
+    task = task_for(tiny("optimizer.name=optax.polyak_sgd", "optimizer.learning_rate=100"))
     state = resflax.init_state(task)
     stepped, metrics = resflax.train_step(task, state, next(resflax.batches(task, 0)))
     length = optax.tree.norm(optax.tree.sub(stepped.params, state.params))
