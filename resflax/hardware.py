@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import platform
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,9 @@ from resflax.ops.fast import pool as fast_pool
 from resflax.ops.fast import winograd
 from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
+from resflax.runtime import onednn
 from resflax.runtime.cache import cache_dir
 
-ONEDNN = {"xla_cpu_use_onednn": True, "xla_cpu_experimental_onednn_custom_call": True}
-MISFUSED = re.compile(r'"ops":\[[^\]]*"(GELU|SWISH|ELU|MISH)')
-"""XLA merges these activations into oneDNN's convolution even if their input is needed again, as a backward pass needs
-it. The program then reads their output in its place, and is wrong."""
 TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
 
 
@@ -54,24 +50,25 @@ class Hardware:
     data_bytes: float
     """A data set larger than this streams."""
 
+    @property
+    def uses_onednn(self) -> bool:
+        return onednn.OPTIONS.keys() <= self.compiler_options.keys()
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
 
     def compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        """Compile what came from `jit`. A program that oneDNN may have spoilt is compiled again without it."""
-        compiled = lowered.compile()
-        if ONEDNN.keys() <= self.compiler_options.keys() and MISFUSED.search(compiled.as_text() or ""):
-            return lowered.compile(dict.fromkeys(ONEDNN, False))
-        return compiled
+        """Compile what came from `jit`."""
+        return onednn.compile_unfused(lowered) if self.uses_onednn else lowered.compile()
 
     def jit_one_off(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.one_off_options), **options)
 
 
-def detect(precision: str = "auto", deterministic: bool = False) -> Hardware:
+def detect(precision: str = "auto", deterministic: bool = False, allow_onednn: bool = True) -> Hardware:
     """Make the choices for this process's first device."""
     device = jax.local_devices()[0]
-    hardware = cpu() if device.platform == "cpu" else accelerator(device, deterministic)
+    hardware = cpu(allow_onednn) if device.platform == "cpu" else accelerator(device, deterministic)
     return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
 
 
@@ -93,27 +90,21 @@ def one_pass_norm(recast: bool) -> dict[str, Any]:
     return {"batch_norm": Op(fast_norm.batch_norm, backward, manual=True), "moments": fast_norm.moments}
 
 
-def unfused(op: Op) -> Op:
-    """Keep an activation out of the convolution before it, so that the program can stay on oneDNN."""
-    return dataclasses.replace(op, forward=lambda x: op.forward(jax.lax.optimization_barrier(x)))
-
-
-def cpu_rules(onednn: bool) -> dict[str, Any]:
-    tuned_conv = Op(fast_conv.conv, functools.partial(fast_conv.conv_backward, onednn=onednn), manual=True)
+def cpu_rules(with_onednn: bool) -> dict[str, Any]:
+    tuned_conv = Op(fast_conv.conv, functools.partial(fast_conv.conv_backward, onednn=with_onednn), manual=True)
     return {
         **textbook_rules(),
         **one_pass_norm(recast=True),
-        **{name: unfused(textbook_rules()[name]) for name in ("gelu", "silu") if onednn},
         "conv": tuned_conv,
-        "patch_conv": tuned_conv if onednn else Ops().patch_conv,
+        "patch_conv": tuned_conv if with_onednn else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
         "relu": Op(relu, fast_activations.relu_backward, manual=True),
     }
 
 
-def cpu() -> Hardware:
+def cpu(allow_onednn: bool = True) -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
-    use_onednn = not is_debugging() and has_bfloat16_instructions() and has_onednn()
+    use_onednn = allow_onednn and not is_debugging() and has_bfloat16_instructions() and has_onednn()
     rules, memory = cpu_rules(use_onednn), host_memory() // jax.local_device_count()
     return Hardware(
         name="CPU",
@@ -122,13 +113,12 @@ def cpu() -> Hardware:
         exact_ops=Ops(
             conv=Op(winograd.conv, conv_backward),
             max_pool=Op(fast_pool.max_pool, max_pool_backward),
-            **{name: rules[name] for name in ("gelu", "silu")},
         ),
         # A call costs nothing beside a step here, and autodiff's convolutions are 30 times slower in a compiled loop.
         steps_per_call=1,
         eval_batch_size=128,
         eval_pixels=2**21,
-        compiler_options={**ONEDNN, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
+        compiler_options={**onednn.OPTIONS, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
         one_off_options={"xla_backend_optimization_level": 0},
         memory=memory,
         data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
@@ -181,7 +171,7 @@ def has_onednn() -> bool:
         return False
     x, w = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8, 16, 16, 32), (3, 3, 32, 32)))
     try:
-        return "onednn$conv" in (jax.jit(conv).lower(x, w).compile(dict(ONEDNN)).as_text() or "")
+        return "onednn$conv" in (jax.jit(conv).lower(x, w).compile(dict(onednn.OPTIONS)).as_text() or "")
     except jax.errors.JaxRuntimeError:
         return False
 

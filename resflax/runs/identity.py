@@ -21,7 +21,7 @@ Record = dict[str, Any]
 def code_fingerprints(settings: Mapping[str, Any]) -> dict[str, str]:
     """Hash the user's code as it is loaded, by the setting that holds it. A path into a library counts as a name.
 
-    This also empties the caches in which that code could live on as it was before an edit, or with a global's old value.
+    This also empties the caches in which that code could live on as it was, or with a global's old value.
     """
     found = {
         key: fingerprint(resolve(code))

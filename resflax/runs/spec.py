@@ -17,6 +17,7 @@ from resflax.data.sources import load_dataset
 from resflax.errors import UserError
 from resflax.runs import identity
 from resflax.runs.announcement import announce_data
+from resflax.runs.compiler_check import trusted_task
 from resflax.runs.continuation import Parent
 from resflax.runs.finetuning import Pretrained
 from resflax.runs.folder import FORMAT_VERSION
@@ -41,7 +42,8 @@ class RunSpec:
         return dataclasses.replace(self, config=changed(self.config, {"seed": seed}), record=record)
 
     def make_task(self) -> Task:
-        return make_task(self.config, self.data, self.pretrained.arrays if self.pretrained else None)
+        arrays = self.pretrained.arrays if self.pretrained else None
+        return trusted_task(lambda device: make_task(self.config, self.data, arrays, device), self.record)
 
 
 def specify(

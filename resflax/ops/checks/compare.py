@@ -17,6 +17,11 @@ Some are zero but for rounding, such as that of a bias which batch normalisation
 """
 
 
+def perturbed(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Add noise, since scales of exactly one and biases of zero would hide a mistake that forgets them."""
+    return np.asarray(x + random.normal(0, 0.1 * (x.std() or 1), x.shape), x.dtype)
+
+
 def relative_errors(found: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, float]:
     """Return each array's largest difference over its largest expected value. A wrong shape counts as infinite."""
     sizes = {name: float(np.abs(gradient).max(initial=0)) for name, gradient in expected.items()}

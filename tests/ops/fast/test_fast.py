@@ -40,7 +40,8 @@ def assert_kernels_agree(x, w, stride, padding):
         return y, *pullback(dy.astype(dtype))
 
     dy = normal(*jax.eval_shape(functools.partial(conv, stride=stride, padding=padding), x, w).shape, seed=1)
-    found = device.jit(functools.partial(both_ways, device.fastest.get("conv", conv), device.dtype))(x, w, dy)
+    jitted = device.jit(functools.partial(both_ways, device.fastest.get("conv", conv), device.dtype))
+    found = device.compile(jitted.lower(x, w, dy))(x, w, dy)
     for a, b in zip(found, jax.jit(functools.partial(both_ways, conv, jnp.float32))(x, w, dy), strict=True):
         assert np.abs(np.asarray(a, np.float32) - b).max() <= 0.02 * np.abs(b).max()
 

@@ -1,0 +1,48 @@
+"""Compiles for oneDNN's convolution kernels, and lets nothing else be fused into them.
+
+XLA merges whatever follows a convolution into the oneDNN call, and has been wrong to in two ways. It has dropped an
+activation's input that the backward pass needs, and it has taken a vector that is added along the rows for a bias along
+the channels. So only the form that the tests have shown right is allowed: a convolution by itself.
+"""
+
+import re
+
+import jax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+
+SWITCHES = ("xla_cpu_use_onednn", "xla_cpu_experimental_onednn_custom_call")
+OPTIONS = dict.fromkeys(SWITCHES, True) | {"xla_disable_hlo_passes": "onednn-ops-rewriter"}
+"""That pass would replace whatever looks like a softmax or a layer normalisation."""
+CALL = re.compile(r'custom_call_target="__onednn.*')
+
+
+def compile_unfused(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compile a program that was lowered with `OPTIONS`. If XLA fuses anything even so, do without oneDNN."""
+    isolate_convolutions(lowered.compiler_ir("stablehlo"))
+    compiled = lowered.compile()
+    return compiled if all(map(is_proven, calls_in(compiled))) else lowered.compile(dict.fromkeys(SWITCHES, False))
+
+
+def calls_in(compiled: jax.stages.Compiled) -> list[str]:
+    return CALL.findall(compiled.as_text() or "")
+
+
+def is_proven(call: str) -> bool:
+    return call.startswith('custom_call_target="__onednn$convolution"') and '"fusions"' not in call
+
+
+def isolate_convolutions(module: ir.Module) -> None:
+    """Put a barrier after every convolution in `module`, whoever wrote it. A barrier costs nothing when it runs."""
+    found = []
+
+    def visit(operation: ir.Operation) -> ir.WalkResult:
+        if operation.name == "stablehlo.convolution":
+            found.append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    for convolution in found:
+        with module.context, convolution.location, ir.InsertionPoint.after(convolution):
+            barrier = stablehlo.OptimizationBarrierOp([convolution.result])
+        convolution.result.replace_all_uses_except(barrier.results[0], barrier.operation)
