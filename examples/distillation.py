@@ -19,7 +19,7 @@ def distillation_from(folder: str, temperature: float = 4.0, teacher_share: floa
 
     def objective(apply: Callable, params: Any, batch: resflax.Batch, key: jax.Array, loss: Callable) -> tuple:
         logits, model_state = apply(params, batch.images, key)
-        teacher_logits = teacher.network.apply(teacher.variables, batch.images, train=False)
+        teacher_logits: Any = teacher.network.apply(teacher.variables, batch.images, train=False)
         # Softening shrinks the gradient by the square of the temperature, which the factor undoes.
         soft_loss = temperature**2 * loss(logits / temperature, jax.nn.softmax(teacher_logits / temperature))
         total = teacher_share * soft_loss + (1 - teacher_share) * loss(logits, batch.labels)

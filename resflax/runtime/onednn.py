@@ -6,6 +6,7 @@ the channels. So only the form that the tests have shown right is allowed: a con
 """
 
 import re
+from typing import Any
 
 import jax
 from jax.extend.mlir import ir
@@ -14,26 +15,27 @@ from jax.extend.mlir.dialects import stablehlo
 SWITCHES = ("xla_cpu_use_onednn", "xla_cpu_experimental_onednn_custom_call")
 OPTIONS = dict.fromkeys(SWITCHES, True) | {"xla_disable_hlo_passes": "onednn-ops-rewriter"}
 """That pass would replace whatever looks like a softmax or a layer normalisation."""
-CALL = re.compile(r'custom_call_target="__onednn.*')
+ONE_VALUE_FOR_EACH_IMAGE = re.compile(r" = \(?\w+\[\d+(,1)+\]")
+"""oneDNN gets a large convolution with such a result wrong. The filter gradient of a 1x1 gate is one."""
 
 
 def compile_unfused(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    """Compile a program that was lowered with `OPTIONS`. If XLA fuses anything even so, do without oneDNN."""
+    """Compile a program that was lowered with `OPTIONS`. If it has any other form, do without oneDNN."""
     isolate_convolutions(lowered.compiler_ir("stablehlo"))
     compiled = lowered.compile()
     return compiled if all(map(is_proven, calls_in(compiled))) else lowered.compile(dict.fromkeys(SWITCHES, False))
 
 
 def calls_in(compiled: jax.stages.Compiled) -> list[str]:
-    return CALL.findall(compiled.as_text() or "")
+    return [line for line in (compiled.as_text() or "").splitlines() if 'custom_call_target="__onednn' in line]
 
 
 def is_proven(call: str) -> bool:
-    return call.startswith('custom_call_target="__onednn$convolution"') and '"fusions"' not in call
+    return '"__onednn$convolution"' in call and '"fusions"' not in call and not ONE_VALUE_FOR_EACH_IMAGE.search(call)
 
 
-def isolate_convolutions(module: ir.Module) -> None:
-    """Put a barrier after every convolution in `module`, whoever wrote it. A barrier costs nothing when it runs."""
+def isolate_convolutions(module: Any) -> None:
+    """Put a barrier after every convolution in a StableHLO `module`, whoever wrote it. Barriers take no time."""
     found = []
 
     def visit(operation: ir.Operation) -> ir.WalkResult:

@@ -37,7 +37,7 @@ def disagreements(task: Task, reference: Task) -> list[str]:
 
     wrong, scales = [], task.scales()
     for scale in dict.fromkeys(scales):
-        state = state._replace(step=np.int32(scales.index(scale) * task.steps_per_epoch))
+        state = state._replace(step=jnp.int32(scales.index(scale) * task.steps_per_epoch))
         found, expected = changes(task, state), changes(reference, state)
         others = [changes(reference, with_params(state, jax.tree.map(nudged, state.params))) for _ in range(NUDGES)]
         for name, change in expected.items():
@@ -54,7 +54,10 @@ def with_params(state: TrainState, params: Any) -> TrainState:
 
 def changes(task: Task, state: TrainState) -> Arrays:
     """Return what one step adds to each floating-point array of the state."""
-    before, after = by_name(state), by_name(on_host(take_steps(task, task.devices.put(state), first_chunk(task), 1)))
+    before, after = (
+        by_name(state),
+        by_name(on_host(take_steps(task, task.devices.put(jax.device_get(state)), first_chunk(task), 1))),
+    )
     return {name: after[name] - x for name, x in before.items() if x.size and jnp.issubdtype(x.dtype, jnp.floating)}
 
 

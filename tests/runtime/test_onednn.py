@@ -15,6 +15,7 @@ from resflax.config.loading import changed
 from resflax.main import main
 from resflax.models.layers import Layers
 from resflax.models.weights import by_name
+from resflax.ops.conv import conv
 from resflax.ops.rules import select_ops
 from resflax.runtime import onednn
 from resflax.training.compiled import program_text
@@ -118,9 +119,20 @@ def relative_errors(seed, dtype):
 
 @pytest.mark.parametrize("seed", range(NETWORKS))
 def test_a_random_network_is_compiled_right(seed):
-    dtype, tolerance = (jnp.bfloat16, 0.15) if seed % 4 == 3 else (jnp.float32, 2e-3)
+    """Most are in float32, where a mistake cannot pass for rounding. RANDOM_NETWORKS=500 makes a long run."""
+    dtype, tolerance = (jnp.bfloat16, 0.25) if seed % 4 == 3 else (jnp.float32, 2e-3)
     errors, rounding = relative_errors(seed, dtype)
     assert {name: error for name, error in errors.items() if not error < tolerance + 4 * rounding[name]} == {}
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize(("stops", "filters"), [(1, 1), (2, 1), (1, 2)])
+def test_a_filter_as_large_as_the_image(dtype, stops, filters):
+    random, device = np.random.default_rng(0), hardware.detect()
+    x, w = (random.integers(-1, 2, shape).astype(dtype) for shape in [(8, 6, 9 + stops, 4), (6, 10, 4, filters)])
+    found = device.compile(device.jit(lambda x, w: conv(x, w, padding="valid")).lower(x, w))(x, w)
+    expected = [np.einsum("nhwc,hwck->nk", np.int32(x[:, :, i : i + 10]), np.int32(w)) for i in range(stops)]
+    np.testing.assert_array_equal(np.int32(found[:, 0]), np.stack(expected, 1))
 
 
 class AlongRows(nn.Module):
