@@ -1,5 +1,8 @@
+import collections
 import json
+import types
 
+import cv2
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +11,9 @@ import onnx
 import onnxruntime
 import pytest
 import safetensors
+from onnxruntime import quantization
 
+import resflax
 from resflax import UserError
 from resflax.config.loading import flatten, shipped_configs
 from resflax.inference.classifier import Classifier
@@ -83,6 +88,37 @@ def test_every_shipped_architecture_exports_for_any_batch(tmp_path, config):
     metadata = assert_exports(classifier_for(*config), tmp_path / "a.onnx").get_modelmeta().custom_metadata_map
     assert (json.loads(metadata["class_names"]), json.loads(metadata["image_shape"])) == ([*NAMES], [*SHAPE])
     assert "a height of 17 and a width of 22" in metadata["resize"]
+    nodes = collections.Counter(node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node)
+    assert (nodes["Softmax"], nodes["Exp"], nodes["Shape"]) == (1, 0, 0)
+    assert nodes["Transpose"] <= 2, nodes  # One after the input, and perhaps one before the features are flattened.
+    assert_opencv_agrees(tmp_path / "a.onnx")
+
+
+def assert_opencv_agrees(path):
+    image = np.random.default_rng(2).integers(256, size=(1, *SHAPE), dtype=np.uint8)
+    (expected,) = onnxruntime.InferenceSession(path).run(["logits"], {"images": image})
+    net = cv2.dnn.readNetFromONNX(str(path))
+    net.setInput(cv2.Mat(image, wrap_channels=False))
+    assert_close(net.forward("logits") / np.abs(expected).max(), expected / np.abs(expected).max(), 1e-3)
+
+
+def test_a_resnet_is_the_conventional_graph(tmp_path):
+    classifier_for("resnet18").export(tmp_path / "a.onnx")
+    nodes = collections.Counter(node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node)
+    expected = {"Conv": 20, "Relu": 17, "MaxPool": 1, "GlobalAveragePool": 1, "Flatten": 1, "Gemm": 1, "Softmax": 1}
+    # The rest are eight shortcuts, and the input's conversion.
+    assert nodes == expected | {"Add": 8 + 1, "Cast": 1, "Div": 1, "Transpose": 1}
+
+
+def test_static_int8_keeps_a_trained_models_accuracy(tmp_path):
+    config = configured("quickstart", "data.train_size=1500", "data.test_size=1000", "train.epochs=4")
+    result, data = resflax.train(config, tmp_path / "run"), resflax.build_task(config).data
+    resflax.load(result).export(tmp_path / "a.onnx")
+    batches = ({"images": images} for images in np.split(data.train.images[:200], 10))
+    reader = types.SimpleNamespace(get_next=lambda: next(batches, None))
+    quantization.quantize_static(tmp_path / "a.onnx", tmp_path / "int8.onnx", reader)
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "int8.onnx").run(["logits"], {"images": data.test.images})
+    assert np.mean(logits.argmax(axis=1) == data.test.labels) > result.summary["test_accuracy"] - 0.02 > 0.9
 
 
 class Own(nn.Module):

@@ -19,21 +19,26 @@ from resflax.inference.onnx.rules import BROADCASTING, CALLS, RULES
 from resflax.inference.onnx.values import BATCH, INPUT, Graph, Value
 
 OPSET, IR_VERSION = 18, 8
+OUTPUTS = ("logits", "probabilities")
 
 
 def to_onnx(
-    function: Callable[[Any], Mapping[str, Any]], shape: Sequence[int], metadata: Mapping[str, str], version: str
+    logits_of: Callable[[Any], Any], shape: Sequence[int], metadata: Mapping[str, str], version: str
 ) -> onnx.ModelProto:
-    """Convert `function`, from a batch of images in bytes to float32 arrays by name, into an ONNX model."""
-    traced, outputs = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct((BATCH, *shape), np.uint8))
+    """Convert a function from a batch of images in bytes to float32 logits, and add their probabilities."""
+    traced = jax.make_jaxpr(logits_of)(jax.ShapeDtypeStruct((BATCH, *shape), np.uint8))
     graph = Graph()
-    results = convert(graph, traced, [Value(INPUT, (BATCH, *shape), np.dtype(np.uint8))])
-    described = []
-    for (name, like), result in zip(sorted(outputs.items()), results, strict=True):
-        graph.nodes.append(helper.make_node("Identity", [graph.whole(result)], [name]))
-        described.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *like.shape[1:]]))
+    (logits,) = convert(graph, traced, [Value(INPUT, (BATCH, *shape), np.dtype(np.uint8))])
+    last = graph.source_of(graph.whole(logits))
+    if last is None:
+        raise UserError("The model's logits do not depend on the image, so there is nothing to export.")
+    last.output[0] = "logits"
+    graph.nodes.append(helper.make_node("Softmax", ["logits"], ["probabilities"], "to_probabilities", axis=1))
+    described = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", logits.shape[1]]) for name in OUTPUTS
+    ]
     images = helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, ["batch", *shape])
-    nodes, used = needed(graph.nodes, set(outputs))
+    nodes, used = needed(graph.nodes, set(OUTPUTS))
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items() if name in used]
     model = helper.make_model(
         helper.make_graph(nodes, "resflax", [images], described, constants),

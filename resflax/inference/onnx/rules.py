@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from resflax.errors import UserError
-from resflax.inference.onnx.values import Graph, Value
+from resflax.inference.onnx.values import BATCH, Graph, Value
 
 Rule = Callable[..., Any]
 CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat", "remat2", "checkpoint")
@@ -30,9 +30,19 @@ def one(graph: Graph, like: Value) -> Value:
 
 
 def subtract(graph: Graph, x: Value, y: Value, **_: Any) -> str:
-    """Write a subtracted constant as an added one, which runtimes can fold into the convolution before it."""
+    """Write a subtracted constant as an added one, which `optimized` can fold into the convolution before it."""
     is_constant = y.name in graph.constants and y.dtype.kind == "f"
     return graph.add("Add", x, graph.known(-graph.constants[y.name])) if is_constant else graph.add("Sub", x, y)
+
+
+def divide(graph: Graph, x: Value, y: Value, **_: Any) -> str:
+    """JAX's mean is a sum over a count, and ONNX's pooling makes that sum as a mean times the count. The two cancel."""
+    product, divisor = graph.source_of(x.name), graph.constants.get(y.name)
+    if product and product.op_type == "Mul" and divisor is not None and divisor.size == 1 and x.dtype.kind == "f":
+        factor = graph.constants.get(product.input[1])
+        if factor is not None and factor.shape == () and factor == divisor != 0 and x.is_whole:
+            return product.input[0]
+    return graph.add("Div", x, y)
 
 
 def is_zero(graph: Graph, name: str) -> bool:
@@ -46,7 +56,7 @@ def maximum(graph: Graph, x: Value, y: Value, **_: Any) -> str:
 
 def select(graph: Graph, which: Value, *cases: Value) -> str:
     require(which.dtype == bool, "a choice among more than two arrays")
-    test = next((node for node in reversed(graph.nodes) if node.output[0] == which.name), None)
+    test = graph.source_of(which.name)
     tests_itself = test and test.op_type == "LessOrEqual" and test.input[0] == cases[0].name and cases[0].is_whole
     if test and tests_itself and is_zero(graph, test.input[1]) and is_zero(graph, cases[1].name):
         return graph.add("Relu", cases[0])  # `where(x <= 0, 0, x)`
@@ -54,12 +64,13 @@ def select(graph: Graph, which: Value, *cases: Value) -> str:
 
 
 BROADCASTING: dict[str, Rule] = {
-    **{name: node(name.capitalize()) for name in "abs add and ceil cos div erf exp floor log min mul neg".split()},
+    **{name: node(name.capitalize()) for name in "abs add and ceil cos erf exp floor log min mul neg".split()},
     **{name: node(name.capitalize()) for name in "not or sign sin sqrt tan tanh xor".split()},
     **{name: node("Identity") for name in ("copy", "name", "stop_gradient", "sharding_constraint")},
     **{"eq": node("Equal"), "lt": node("Less"), "le": node("LessOrEqual"), "gt": node("Greater")},
     **{"ge": node("GreaterOrEqual"), "logistic": node("Sigmoid"), "pow": node("Pow"), "add_any": node("Add")},
     "sub": subtract,
+    "div": divide,
     "max": maximum,
     "select_n": select,
     "ne": lambda g, x, y: g.add("Not", g.add("Equal", x, y)),
@@ -80,14 +91,23 @@ def reduce(operator: str, graph: Graph, x: Value, *, axes: Sequence[int], **_: A
     return graph.add(operator, x, graph.integers(axes), keepdims=0, noop_with_empty_axes=1)
 
 
+def total(graph: Graph, x: Value, *, axes: Sequence[int], **_: Any) -> str:
+    if len(x.shape) != 4 or [*axes] != [1, 2] or x.dtype.kind != "f":
+        return reduce("ReduceSum", graph, x, axes=axes)
+    means = graph.add("Flatten", graph.add("GlobalAveragePool", graph.transpose(x, (0, 3, 1, 2))))
+    return graph.add("Mul", means, graph.known(x.shape[1] * x.shape[2], x.dtype))
+
+
 def reshape(graph: Graph, x: Value, *, out: Any, **_: Any) -> str:
     return graph.reshape(x, out.shape)
 
 
 def take_slice(graph: Graph, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any = None, **_: Any) -> str:
-    axes = range(len(x.shape))
-    bounds = graph.lengths(start_indices), graph.lengths(limit_indices)
-    return graph.add("Slice", x, *bounds, graph.integers(axes), graph.integers(strides or [1] * len(axes)))
+    every = enumerate(zip(start_indices, limit_indices, strides or [1] * len(x.shape), strict=True))
+    if not (cut := [(axis, *how) for axis, how in every if how != (0, x.shape[axis], 1)]):
+        return x.name
+    axes, starts, limits, steps = zip(*cut, strict=True)
+    return graph.add("Slice", x, graph.lengths(starts), graph.lengths(limits), *map(graph.integers, (axes, steps)))
 
 
 def dynamic_slice(graph: Graph, x: Value, *starts: Value, out: Any, **_: Any) -> str:
@@ -110,8 +130,12 @@ def stack(graph: Graph, *xs: Value, axis: int, **_: Any) -> str:
 
 
 def reverse(graph: Graph, x: Value, *, dimensions: Sequence[int], **_: Any) -> str:
-    minus_one, past_the_start = (graph.integers([n] * len(dimensions)) for n in (-1, -(2**62)))
-    return graph.add("Slice", x, minus_one, past_the_start, graph.integers(dimensions), minus_one)
+    """Gather backwards, since OpenCV has no slice with a negative step."""
+    name = x.name
+    for axis in dimensions:
+        require(x.shape[axis] % BATCH, "a reversal of the batch")
+        name = graph.add("Gather", name, graph.integers(range(x.shape[axis])[::-1]), axis=axis)
+    return name
 
 
 def pad(graph: Graph, x: Value, fill: Value, *, padding_config: Any, **_: Any) -> str:
@@ -152,7 +176,7 @@ def dot(graph: Graph, x: Value, y: Value, *, out: Any, dimension_numbers: Any, *
 
 
 def conv(graph: Graph, x: Value, w: Value, *, dimension_numbers: Any, padding: Any, **options: Any) -> str:
-    """ONNX wants the channels first. Runtimes cancel the transposes between one convolution and the next."""
+    """ONNX wants the channels first. `optimized` cancels the transposes between one convolution and the next."""
     require(set(options["lhs_dilation"]) == {1} == {options["batch_group_count"]}, "a transposed convolution")
     x_order, w_order, out_order = dimension_numbers
     pads = [int(side[end]) for end in (0, 1) for side in padding]
@@ -185,7 +209,8 @@ def pool(operator: str, graph: Graph, x: Value, *, window_dimensions: Any, paddi
 
 
 RULES: dict[str, Rule] = {
-    **{f"reduce_{name}": functools.partial(reduce, f"Reduce{name.title()}") for name in ("max", "min", "prod", "sum")},
+    **{f"reduce_{name}": functools.partial(reduce, f"Reduce{name.title()}") for name in ("max", "min", "prod")},
+    "reduce_sum": total,
     **dict.fromkeys(("reshape", "squeeze", "expand_dims"), reshape),
     "transpose": lambda g, x, *, permutation, **_: g.transpose(x, permutation),
     "concatenate": lambda g, *xs, dimension, **_: g.add("Concat", *xs, axis=dimension),

@@ -35,8 +35,11 @@ class Graph:
     def add(self, operator: str, *inputs: str | Value, **attributes: Any) -> str:
         """Add a node, and return the name of its output."""
         name, names = f"{operator}_{len(self.nodes)}", [x if isinstance(x, str) else x.name for x in inputs]
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
         return name
+
+    def source_of(self, name: str) -> onnx.NodeProto | None:
+        return next((node for node in reversed(self.nodes) if node.output[0] == name), None)
 
     def known(self, array: Any, dtype: Any = None) -> Value:
         name, array = f"constant_{len(self.constants)}", np.asarray(array, dtype)
@@ -58,6 +61,9 @@ class Graph:
         return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, x: str | Value, shape: Sequence[int]) -> str:
+        is_batch = [length > 0 and length % BATCH == 0 for length in shape]
+        if sum(is_batch) == 1:  # Some runtimes take only a constant shape.
+            return self.add("Reshape", x, self.integers(np.where(is_batch, -1, shape).tolist()))
         return self.add("Reshape", x, self.lengths(shape))
 
     def transpose(self, x: str | Value, order: Sequence[int] | np.ndarray) -> str:
