@@ -77,3 +77,7 @@ def test_dropout_equals_flax_and_keeps_the_mean():
     assert_close(y, nn.Dropout(0.3, deterministic=False).apply({}, x, rng=key))
     assert np.mean(y == 0) == pytest.approx(0.3, abs=0.01)
     assert np.mean(y) == pytest.approx(1, abs=0.01)
+
+
+def test_dense_takes_any_number_of_axes():
+    assert_backward(dense.dense, dense.dense_backward, normal(2, 3, 4, 5), normal(5, 6))

@@ -64,3 +64,37 @@ def test_only_ops_on_the_gradients_path_are_listed():
 
     expected = {"sin": ["gate"], "relu": ["gate"], "jax.custom_vjp": ["the loss"]}
     assert without_rule(loss("manual"), loss("autodiff"), X) == expected
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "message"),
+    [
+        (lambda x: jnp.maximum(x, 0), lambda dy, x: dy * (x > 0), r"At x\[4\] = 0, .* a kink there"),
+        (jnp.sin, lambda dy, x: dy[:, None], r"gradient of shape \(9, 1\), and x has shape \(9,\)"),
+        (
+            jnp.sin,
+            lambda dy, x: dy * jnp.where(x > 3.5, 0, jnp.cos(x)),
+            r"At x\[8\] = 4, the backward gives -?0 and [^k]*$",
+        ),
+    ],
+)
+def test_a_mismatch_says_where_and_why(forward, backward, message):
+    with pytest.raises(resflax.GradientMismatchError, match=message):
+        resflax.check_gradient(forward, backward, np.linspace(-4, 4, 9))
+
+
+def test_a_forward_in_numpy_is_named():
+    with pytest.raises(resflax.UserError, match=r"Write it with jax\.numpy"):
+        resflax.check_gradient(lambda x: np.tanh(x), lambda dy, x: dy, np.ones(3))
+
+
+def test_a_scale_of_ones_hides_no_slip():
+    with pytest.raises(resflax.GradientMismatchError, match="With noise on the inputs"):
+        resflax.check_gradient(
+            lambda x, scale: x * scale, lambda dy, x, scale: (dy, dy * x), np.arange(3.0), np.ones(3)
+        )
+
+
+def test_noise_that_leaves_the_domain_fails_no_right_backward():
+    comparison = resflax.check_gradient(jnp.arcsin, lambda dy, x: dy / jnp.sqrt(1 - x**2), np.linspace(0, 0.999, 50))
+    assert comparison.mismatches == []
