@@ -12,7 +12,6 @@ def get_config() -> ConfigDict:
     config = resflax.default_config()
     config.init_from = "timm/resnet18.a1_in1k"
     config.train.freeze = "statistics"  # Those of small batches are noisy, and would shift every trained layer's input.
-    config.augment.flip = True
     config.augment.rotate = 10
     config.augment.zoom = 0.3
     config.augment.reflect = True

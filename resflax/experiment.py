@@ -20,7 +20,7 @@ from resflax.runs.spec import RunSpec, specify
 from resflax.runs.stopping import Callback
 from resflax.runtime import hosts
 from resflax.training.batches import chunks
-from resflax.training.class_metrics import balance
+from resflax.training.class_metrics import balance, on_unrelated
 from resflax.training.compiled import take_steps
 from resflax.training.evaluation import Logits, Metrics
 from resflax.training.initialize import count_parameters, reset_metrics
@@ -140,8 +140,10 @@ def final_metrics(task: Task, split: str, logits: Logits) -> dict[str, float]:
 def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int, logits: Logits) -> dict[str, Any]:
     """Return the rest of the summary, for the `variables` of `epoch` and their logits on the test set."""
     labels, seconds, stopped_by = task.data.test.labels, run.progress.train_seconds, run.stopped_by()
+    predicted = logits.mean.argmax(axis=1)
+    scores = balance(labels, predicted) | on_unrelated(labels, predicted, task.data.is_related_to_training())
     return {
-        **{f"test_{key}": value for key, value in balance(labels, logits.mean.argmax(axis=1)).items()},
+        **{f"test_{key}": value for key, value in scores.items()},
         "test_examples": len(labels),
         "epoch": epoch,
         **({"stopped_by": stopped_by, "stopped_at_epoch": len(run.history)} if stopped_by else {}),

@@ -58,11 +58,8 @@ def train_step(task: Task, state: TrainState, batch: Batch) -> tuple[TrainState,
 
 def to_classifier(task: Task, variables: Variables) -> Classifier:
     """Wrap `variables` of the task's network in a classifier, which predicts, evaluates and exports."""
-    record = {
-        "settings": flatten(task.config),
-        "image_shape": task.data.image_shape,
-        "class_names": task.data.class_names,
-    }
+    assert task.data.preparation
+    record = {"settings": flatten(task.config), "class_names": task.data.class_names, **task.data.preparation.saved()}
     return Classifier(task.config, Weights.of(record, by_name(on_host(variables))))
 
 

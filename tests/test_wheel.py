@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 from PIL import Image
@@ -104,5 +105,7 @@ def test_from_a_folder_of_photos_to_onnx(run, tmp_path, monkeypatch):
     confidences = [[float(row[2]) for row in rows[1:]] for rows in (ours, theirs)]
     assert len(set(confidences[0])) > 20
     assert confidences[1] == pytest.approx(confidences[0], abs=1e-5)
+    # The script of 0.3.0 knew only the centre crop. It read this key, and so now fails on such a file.
+    assert "jpeg_draft" not in {entry.key for entry in onnx.load(tmp_path / "photos.onnx").metadata_props}
     (tmp_path / "more_photos").symlink_to("photos/dog")
     assert "photo 49.jpg" in run(sys.executable, "-c", "import resflax\n" + blocks("using.md", "python")[0])

@@ -13,7 +13,7 @@ def resflax(folder: str, side: int) -> Callable[[], int]:
     from resflax.data.files.folders import load_folder
     from resflax.data.shapes import Wanted
 
-    return lambda: sum(len(split.labels) for split in load_folder(Path(folder), Wanted(side)).splits().values())
+    return lambda: sum(len(split.labels) for split in load_folder(Path(folder), Wanted(size=side)).splits().values())
 
 
 def keras(folder: str, side: int) -> Callable[[], int]:

@@ -16,7 +16,7 @@ from resflax.ops.arrays import Images
 from resflax.runs.details import Details
 from resflax.runtime.devices import on_host
 from resflax.training.compiled import gradient_sizes
-from resflax.training.evaluation import probabilities
+from resflax.training.evaluation import probabilities, row_blocks
 from resflax.training.initialize import init_state
 from resflax.training.task import Task
 
@@ -65,7 +65,7 @@ def gradient_details(task: Task, weights: Variables) -> Details:
 def predictions(examples: Split, logits: np.ndarray) -> Details:
     """Return each example's label and prediction, and the mistakes that were made with most confidence."""
     predicted = logits.argmax(axis=1)
-    confidence = probabilities(logits).max(axis=1)
+    confidence = np.concatenate([probabilities(logits[rows]).max(axis=1) for rows in row_blocks(logits)])
     wrong = np.flatnonzero(predicted != examples.labels)
     mistakes = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
     files = (

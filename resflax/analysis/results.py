@@ -30,6 +30,11 @@ def collect(folder: Location, manifest: Manifest) -> Results:
             },
             **describe(list(scores[name].values())),
             "mean_without_tta": mean_of(finished[name], f"{metric}_without_tta"),
+            **(
+                {"mean_unrelated": unrelated}
+                if (unrelated := mean_of(finished[name], "test_unrelated_accuracy")) is not None
+                else {}
+            ),
             "train_accuracy": mean_of(finished[name], "train_accuracy"),
             "train_seconds": mean_of(finished[name], "train_seconds"),
             "difference": None if name == baseline else paired_difference(scores[name], scores[baseline]),
@@ -44,7 +49,7 @@ def outcome(run: RunFolder) -> dict[str, Any]:
     if summary := run.summary():
         scores = {
             key: summary[key]
-            for key in (*FROM_SUMMARY, "train_seconds", "stopped_by", "stopped_at_epoch")
+            for key in (*FROM_SUMMARY, "test_unrelated_accuracy", "train_seconds", "stopped_by", "stopped_at_epoch")
             if key in summary
         }
         history = run.history()

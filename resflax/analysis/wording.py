@@ -21,12 +21,23 @@ def balance_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
     return f"Balanced accuracy {balanced:.2%}; always answering the commonest class would score {baseline:.2%}."
 
 
+def unrelated_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
+    """Give the accuracy on the images with no relative in training, with a space in front, if any other has one."""
+    if (count := scores.get(f"{prefix}unrelated_examples")) is None:
+        return ""
+    if not count:
+        return " Every one of those images has a copy, a near copy or its subject in training."
+    accuracy = scores[f"{prefix}unrelated_accuracy"]
+    return f" On the {count:,} with no copy, near copy or subject in training, it is {accuracy:.2%}."
+
+
 def headline(summary: Mapping[str, Any], folder: str) -> str:
     """Give a finished run's result in a sentence."""
     return (
         f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
         f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
-        f" {summary['images_per_second']:,.0f} images/s).{early_ending(summary)} Saved in {folder}"
+        f" {summary['images_per_second']:,.0f} images/s).{unrelated_of(summary)}{early_ending(summary)}"
+        f" Saved in {folder}"
     )
 
 
@@ -62,6 +73,7 @@ def results_table(results: Mapping[str, Any]) -> list[list[str]]:
             results["metric"].replace("_", " "): shown(variant["mean"], ".2%"),
             "std": shown(variant["std"], ".2f", 100),
             "without TTA": shown(variant["mean_without_tta"], ".2%"),
+            "on unrelated test images": shown(variant.get("mean_unrelated"), ".2%"),
             "train accuracy": shown(variant["train_accuracy"], ".2%"),
             "train seconds": shown(variant["train_seconds"], ",.1f"),
             "difference": shown(difference.get("mean"), "+.2f", 100),

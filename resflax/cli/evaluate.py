@@ -2,13 +2,13 @@
 
 import json
 import unicodedata
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from resflax.analysis.wording import accuracy_of, balance_of
-from resflax.data.dataset import Split, name_some
-from resflax.data.shapes import fit_all
+from resflax.analysis.wording import accuracy_of, balance_of, unrelated_of
+from resflax.data.dataset import Dataset, Split, name_some
 from resflax.data.sources import load_for_evaluation
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
@@ -19,36 +19,52 @@ from resflax.runs.location import Location
 from resflax.runs.own_data import own_data
 from resflax.runs.weights import saved_record
 from resflax.runtime.log import warn
-from resflax.training.class_metrics import is_uneven
+from resflax.training.class_metrics import is_uneven, on_unrelated
 
 
 def main(classifier: Classifier, workdir: str, source: str | None, as_json: bool) -> None:
     place = Location.of(workdir)
-    split = other_images(source, classifier) if source else own_test_set(place)
+    if source:
+        split, is_related = other_images(source, classifier, excluded_from(source, place)), None
+    else:
+        data = own_dataset(place)
+        split, is_related = data.test, data.is_related_to_training()
     logits = classifier.view_logits(split.images)
     scores = classifier.metrics(logits, split.labels) | on_unseen(split, logits.mean, seen_by(place))
+    if is_related is not None:
+        scores |= on_unrelated(split.labels, logits.mean.argmax(axis=1), is_related)
     print(json.dumps(scores) if as_json else describe(scores, is_uneven(split.labels)))
 
 
-def own_test_set(place: Location) -> Split:
+def excluded_from(source: str, place: Location) -> list[str]:
+    """Return the run's `data.exclude`, if `source` is the run's own folder."""
+    record = {} if place.is_file() else saved_record(RunFolder(place))
+    return (
+        record["settings"].get("data.exclude", [])
+        if record.get("data_path") == str(Path(source).expanduser().resolve())
+        else []
+    )
+
+
+def own_dataset(place: Location) -> Dataset:
     try:
         if place.is_file():
             raise UserError(f"{place} holds weights, and no data.")
-        return own_data(saved_record(RunFolder(place))).test
+        return own_data(saved_record(RunFolder(place)))
     except UserError as error:
         raise UserError(f"{error}\nTo score other labelled images, name them with --data.") from error
 
 
-def other_images(source: str, classifier: Classifier) -> Split:
+def other_images(source: str, classifier: Classifier, exclude: list[str]) -> Split:
     """Load labelled images. Classes match by name, so `source` may hold only some of them, in any order."""
-    (images, labels), names, notes = load_for_evaluation(source, classifier.image_shape)
+    (images, labels), names, notes = load_for_evaluation(source, classifier.preparation, exclude)
     for note in notes:
         warn(note)
     known = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classifier.class_names)}
     numbers = np.array([known.get(unicodedata.normalize("NFC", name), -1) for name in names], np.int32)
     if unknown := [names[label] for label in np.unique(labels) if numbers[label] < 0]:
         raise UserError(f"{source} has {name_some(unknown)}, but the run knows {name_some([*known])}. Name them alike.")
-    return Split(fit_all(images, classifier.image_shape) if isinstance(images, np.ndarray) else images, numbers[labels])
+    return Split(images, numbers[labels])
 
 
 def on_unseen(split: Split, logits: np.ndarray, seen: list[int]) -> dict[str, Any]:
@@ -66,6 +82,7 @@ def describe(scores: dict[str, Any], uneven: bool) -> str:
 
     heading = ["class", "images", "recall", "precision", "F1", "most often taken for"]
     lines = [f"Accuracy {accuracy_of(scores, '')} on {scores['examples']:,} images. Loss {scores['loss']:.4f}."]
+    lines[0] += unrelated_of(scores, "")
     if unseen := scores.get("unseen"):
         others = f" On the other {unseen['examples']:,} its accuracy is {unseen['accuracy'] or 0:.2%}."
         count = scores["examples"] - unseen["examples"]

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -72,6 +73,17 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
+def is_pair(value: Any, kind: Kind) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and all(map(kind.accepts, value))
+
+
+def is_pattern(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and bool(re.compile(value).pattern)
+    except re.error:
+        return False
+
+
 COUNT = whole(1)
 POSITIVE = number("above 0", lambda x: x > 0)
 NON_NEGATIVE = number("of 0 or more", lambda x: x >= 0)
@@ -90,7 +102,17 @@ PADDING = Kind(
     "same, valid or a number of pixels",
     lambda value: one_of("same", "valid").accepts(value) or whole(0).accepts(value),
 )
-
+IMAGE_SIZE = Kind(
+    "a number of pixels, or a height and a width such as 48,96",
+    lambda value: COUNT.accepts(value) or is_pair(value, COUNT),
+    lambda value: int(value) if COUNT.accepts(value) else tuple(map(int, value)),
+)
+RANGE = Kind(
+    "each, or a low and a high value such as 0,4095",
+    lambda value: one_of("each").accepts(value) or (is_pair(value, number("", math.isfinite)) and value[0] < value[1]),
+    lambda value: value if isinstance(value, str) else tuple(map(float, value)),
+)
+SUBJECTS = Kind("True, False or a regular expression such as ^(.+)_", lambda v: FLAG.accepts(v) or is_pattern(v))
 NAME = Kind("text with no slash", lambda value: isinstance(value, str) and "/" not in value)
 EPOCHS = Kind(
     "all, or a tuple of epochs such as (0, 1, 10)",

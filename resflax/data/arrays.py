@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from resflax.data.dataset import Dataset, Split, name_some
+from resflax.data.dataset import Dataset, Split, list_some, name_some
 from resflax.data.labels import as_labels, number_classes
 from resflax.data.pixels import as_images
+from resflax.data.preparation import Preparation
 from resflax.errors import UserError, first_line
 
 KEYS = ("x_train", "y_train", "x_test", "y_test")
+VALIDATION = ("val", "valid", "validation")
 
 
 def from_arrays(arrays: Any) -> Dataset:
-    """Check and convert a mapping with the four `KEYS` and perhaps `class_names`, or Keras's pair of pairs."""
+    """Convert Keras's pair of pairs, or a mapping with the `KEYS` and perhaps `x_val`, `y_val` and `class_names`."""
     if not isinstance(arrays, Mapping):
         try:
             (x_train, y_train), (x_test, y_test) = arrays
@@ -26,17 +28,25 @@ def from_arrays(arrays: Any) -> Dataset:
             raise UserError("`data` must be ((x_train, y_train), (x_test, y_test)), or a dict of those.") from error
         arrays = dict(zip(KEYS, (x_train, y_train, x_test, y_test), strict=True))
     require_keys(arrays, KEYS)
-    train, test = read_split(arrays, "train"), read_split(arrays, "test")
-    if train.images.shape[1:] != test.images.shape[1:]:
-        shapes = f"{train.images.shape[1:]} in x_train and {test.images.shape[1:]} in x_test"
-        raise UserError(f"The images have shape {shapes}. Give them one shape.")
+    splits = {name: read_split(arrays, name) for name in ("train", "test")}
+    if third := next((name for name in VALIDATION if f"x_{name}" in arrays or f"y_{name}" in arrays), None):
+        require_keys(arrays, (f"x_{third}", f"y_{third}"))
+        splits[third] = read_split(arrays, third)
+    train, numbered = splits.pop("train"), []
     names = read(arrays, "class_names") if "class_names" in arrays else None
-    y_train, y_test, class_names = number_classes(train.labels, test.labels, names)
+    for name, (images, labels) in splits.items():
+        if train.images.shape[1:] != images.shape[1:]:
+            shapes = f"{train.images.shape[1:]} in x_train and {images.shape[1:]} in x_{name}"
+            raise UserError(f"The images have shape {shapes}. Give them one shape.")
+        y_train, labels, class_names = number_classes(train.labels, labels, names, f"y_{name}")
+        numbered.append(Split(images, labels))
     if len(np.unique(y_train)) < 2:
         raise UserError(
             f"y_train has only {name_some([class_names[y_train[0]]])}. Training needs at least two classes."
         )
-    return Dataset(Split(train.images, y_train), Split(test.images, y_test), class_names)
+    unused = sorted(map(str, arrays.keys() - {*KEYS, "class_names", f"x_{third}", f"y_{third}"}))
+    notes = (f"These arrays are not used: {list_some(unused)}.",) if unused else ()
+    return Dataset(Split(train.images, y_train), numbered[0], class_names, numbered[1] if third else None, notes)
 
 
 def require_keys(arrays: Mapping[str, Any], keys: tuple[str, ...]) -> None:
@@ -44,9 +54,9 @@ def require_keys(arrays: Mapping[str, Any], keys: tuple[str, ...]) -> None:
         raise UserError(f"The data has no {', '.join(missing)}. Its arrays are named {', '.join(map(str, arrays))}.")
 
 
-def read_split(arrays: Mapping[str, Any], split: str) -> Split:
+def read_split(arrays: Mapping[str, Any], split: str, rule: Preparation | None = None) -> Split:
     x, y = f"x_{split}", f"y_{split}"
-    images, labels = as_images(read(arrays, x), x), as_labels(read(arrays, y), y)
+    images, labels = as_images(read(arrays, x), x, rule), as_labels(read(arrays, y), y)
     if len(images) != len(labels):
         raise UserError(f"{x} has {len(images):,} images but {y} has {len(labels):,} labels. Give each image one.")
     return Split(images, labels)
@@ -56,6 +66,8 @@ def read(arrays: Mapping[str, Any], key: str) -> np.ndarray:
     try:
         array = np.asarray(arrays[key])
         return np.array(array.tolist()) if array.dtype == object else array
+    except MemoryError as error:
+        raise UserError(f"Cannot read {key}, which is damaged or too large for memory: {first_line(error)}.") from error
     except ValueError as error:
         remedy = "Use a plain array of numbers or strings, with images of one size; pickles are never loaded."
         raise UserError(f"Cannot read {key}: {first_line(error).rstrip('.')}. {remedy}") from error
@@ -66,11 +78,11 @@ def read_npz(path: Path) -> Dataset:
         return from_arrays(arrays)
 
 
-def read_npz_for_evaluation(path: Path) -> tuple[Split, tuple[str, ...]]:
+def read_npz_for_evaluation(path: Path, rule: Preparation) -> tuple[Split, tuple[str, ...]]:
     """Read an `.npz` file's test split and its class names. The file need hold no other split."""
     with open_npz(path) as arrays:
         require_keys(arrays, KEYS[2:])
-        images, labels = read_split(arrays, "test")
+        images, labels = read_split(arrays, "test", rule)
         labels, _, names = number_classes(
             labels, labels, read(arrays, "class_names") if "class_names" in arrays else None
         )

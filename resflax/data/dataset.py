@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import hashlib
+import json
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from resflax.data.files.stored import Stored
+from resflax.data.files.stored import BY_RULE, Stored
+from resflax.data.preparation import Preparation, Shape
 from resflax.errors import UserError
-
-Shape = tuple[int, ...]
-"""An image's height, width and channels."""
 
 
 class Split(NamedTuple):
@@ -41,6 +40,8 @@ class Dataset:
     """The full path of the file or folder that it came from."""
     train_indices: np.ndarray | None = None
     """Each training image's index in the source's array, if a validation split has taken some from among them."""
+    preparation: Preparation | None = None
+    """How its images were brought to their shape, once they have been."""
 
     @property
     def image_shape(self) -> Shape:
@@ -58,23 +59,23 @@ class Dataset:
             digest.update(f"{name}{split.images.shape}".encode())
             for array in (split.images if split.digests is None else split.digests, split.labels):
                 digest.update(np.ascontiguousarray(array).data)
+        if any(isinstance(x, Stored) and (x.traits & BY_RULE).any() for x, _ in self.splits().values()):
+            digest.update(json.dumps(self.preparation, sort_keys=True).encode())
         return digest.hexdigest()
 
+    def is_related_to_training(self) -> np.ndarray:
+        """Mark the test images that have a copy, a near copy or their subject among those that train or validate."""
+        *others, test = (x.groups if isinstance(x, Stored) else None for x, _ in self.splits().values())
+        return np.zeros(len(self.test.labels), bool) if test is None else np.isin(test, np.concatenate(others))  # type: ignore[arg-type]
 
-def select(data: Dataset, train_size: int | None, test_size: int | None, validation_size: int) -> Dataset:
-    """Keep the first so many of each split, and then move `validation_size` images out of training."""
+
+def select(data: Dataset, train_size: int | None, test_size: int | None) -> Dataset:
+    """Keep the first so many of each split."""
     train, test = first(data.train, train_size, "train"), first(data.test, test_size, "test")
-    names, validation = data.class_names, data.validation
-    require_classes(data.train, train, names, f"data.train_size={train_size}", "Raise it, or shuffle the source")
-    if validation_size:
-        if validation:
-            raise UserError("data.validation_size is set, but the data has a validation folder already. Set it to 0.")
-        held = held_for_validation(train, validation_size)
-        train, validation = train.take(~held), train.take(held)
-        indices = np.flatnonzero(~held).astype(np.int32)
-        data = dataclasses.replace(data, train_indices=indices if train.digests is None else None)
-        require_classes(data.train, train, names, f"data.validation_size={validation_size}", "Lower it")
-    return dataclasses.replace(data, train=train, test=test, validation=validation)
+    require_classes(
+        data.train, train, data.class_names, f"data.train_size={train_size}", "Raise it, or shuffle the source"
+    )
+    return dataclasses.replace(data, train=train, test=test)
 
 
 def first(split: Split, size: int | None, name: str) -> Split:
@@ -94,16 +95,3 @@ def name_some(classes: list[str]) -> str:
 
 def list_some(items: list[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def held_for_validation(split: Split, size: int) -> np.ndarray:
-    """Mark `size` examples, with the classes in proportion. The choice is the same for every seed."""
-    # RandomState's stream is frozen across NumPy versions; Generator's is not.
-    shuffled = np.random.RandomState(0).permutation(len(split.labels))
-    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    size = min(size, len(by_class))
-    held = np.zeros(len(by_class), bool)
-    held[by_class[(2 * np.arange(size) + 1) * len(by_class) // (2 * size)]] = True
-    if split.digests is not None:  # Copies of an image stay together.
-        held = np.isin(split.digests, split.digests[held])
-    return held

@@ -8,26 +8,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resflax.data.dataset import Shape
-from resflax.data.files.images import read_image
+from resflax.data.files.deep import read_deep
+from resflax.data.files.images import FlattenedError, UnreadableError, prepare, read_image
 from resflax.data.files.listing import find_images
-from resflax.data.files.viewing import flattened
 from resflax.data.pixels import MAX_COLOURS, as_images
-from resflax.data.resizing import fit, fit_array, require_file_channels
+from resflax.data.preparation import Preparation, Shape
+from resflax.data.resizing import fit_array
 from resflax.errors import UserError, first_line
 
 Input = str | Image.Image | np.ndarray
 """One image: a file's path, or HWC bytes."""
 
 
-def list_inputs(images: Any, shape: Shape) -> list[Input]:
-    """Turn whatever `predict` accepts into a list of single images. `shape` is the model's."""
+def list_inputs(images: Any, rule: Preparation) -> list[Input]:
+    """Turn whatever `predict` accepts into a list of single images."""
     if isinstance(images, str | os.PathLike):
-        require_file_channels(shape)
         path = os.path.expanduser(images)  # noqa: PTH111
         return [*find_images(path)[0]] if path and Path(path).is_dir() else [path]
     if isinstance(images, Image.Image):
-        require_file_channels(shape)
         try:
             images.load()  # Here, because threads must not load one image at once.
         except (OSError, ValueError) as error:
@@ -40,10 +38,10 @@ def list_inputs(images: Any, shape: Shape) -> list[Input]:
         if array.ndim and not len(array):
             return []
         if array.dtype.kind not in "OU":
-            return [*as_images(array[None] if is_one_image(array, shape) else array, "The array", shape)]
+            return [*as_images(array[None] if is_one_image(array, rule.shape) else array, "The array", rule)]
     if isinstance(images, bytes) or not isinstance(images, Iterable):
         raise UserError(f"Expected files, folders, Pillow images or arrays, not {type(images).__name__}.")
-    return [image for item in images for image in list_inputs(item, shape)]
+    return [image for item in images for image in list_inputs(item, rule)]
 
 
 def is_one_image(array: np.ndarray, shape: Shape) -> bool:
@@ -53,7 +51,12 @@ def is_one_image(array: np.ndarray, shape: Shape) -> bool:
     return array.shape[-1] <= MAX_COLOURS or shape[-1] in (array.shape[-1], array.shape[0])
 
 
-def read_input(image: Input, shape: Shape) -> np.ndarray:
+def read_input(image: Input, rule: Preparation) -> np.ndarray:
     if isinstance(image, str):
-        return read_image(image, shape)
-    return fit(flattened(image), shape) if isinstance(image, Image.Image) else fit_array(image, shape)
+        return read_image(image, rule)
+    if isinstance(image, np.ndarray):
+        return fit_array(image, rule)
+    try:
+        return prepare((read_deep(image) if rule.version > 1 else None) or image, rule)
+    except FlattenedError as error:
+        raise UnreadableError(f"{getattr(image, 'filename', '') or 'The image'}: {error}") from error

@@ -28,14 +28,16 @@ def as_labels(y: np.ndarray, name: str) -> np.ndarray:
 
 
 def number_classes(
-    train: np.ndarray, test: np.ndarray, class_names: np.ndarray | None
+    train: np.ndarray, test: np.ndarray, class_names: np.ndarray | None, test_name: str = "y_test"
 ) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
     """Number the classes from 0, by the place of each in `class_names`, or else among the sorted training labels."""
     if (train.dtype.kind == "U") != (test.dtype.kind == "U"):
-        raise UserError("One of y_train and y_test holds names and the other numbers. Use the same kind in both.")
+        raise UserError(f"One of y_train and {test_name} holds names and the other numbers. Use the same kind in both.")
     classes = np.unique(train)
     if unseen := [str(label) for label in np.setdiff1d(test, classes)]:
-        raise UserError(f"y_test has {name_some(unseen)}, which y_train lacks. Label both splits alike, and shuffle.")
+        raise UserError(
+            f"{test_name} has {name_some(unseen)}, which y_train lacks. Label both splits alike, and shuffle."
+        )
     names = classes
     if class_names is not None:
         names = as_labels(class_names, "class_names")

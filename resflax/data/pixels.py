@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from resflax.data.levels import Loss, kind_of, to_bytes
+from resflax.data.preparation import Preparation
 from resflax.errors import UserError
 
 MAX_COLOURS = 4
@@ -9,11 +11,19 @@ MIN_LEVELS = 32
 """Floats of which a typical image would use fewer of the 256 levels than this are probably on some other scale."""
 
 
-def as_images(x: np.ndarray, name: str, expected: tuple[int, ...] = ()) -> np.ndarray:
-    """Return an array as NHWC bytes. Images of the `expected` shape are taken to have their channels last."""
+def as_images(x: np.ndarray, name: str, rule: Preparation | None = None) -> np.ndarray:
+    """Return an array as NHWC bytes. For a trained model, its `rule` tells the channels' axis and any range."""
     if x.size == 0:
         raise UserError(f"{name} is empty. Each split needs at least one image.")
-    return np.ascontiguousarray(as_bytes(x if expected and x.shape[1:] == expected else channels_last(x, name), name))
+    x = x if rule and x.shape[1:] == rule.shape else channels_last(x, name)
+    if not (rule and x.dtype.kind in "iuf" and kind_of(x) in rule.ranges):
+        return np.ascontiguousarray(as_bytes(x, name))
+    pixels, losses = zip(*(to_bytes(image, rule) for image in x), strict=True)
+    if Loss.DETAIL in losses:
+        raise UserError(
+            f"Image {losses.index(Loss.DETAIL)} of {name.lower()} comes out flat in the model's range of values."
+        )
+    return np.stack(pixels)
 
 
 def channels_last(x: np.ndarray, name: str) -> np.ndarray:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+from ml_collections import ConfigDict
 
-from resflax.data.dataset import Shape
+from resflax.data.preparation import Preparation, Shape
 from resflax.data.resizing import fit_array
 from resflax.errors import UserError
 from resflax.runtime.threads import CORES, ahead
@@ -14,28 +15,47 @@ from resflax.runtime.threads import CORES, ahead
 DEFAULT_SIZE = 64
 """The side given to images that come in many sizes."""
 MAX_ZOOM, MIN_SIDE = 4, 64
+NEARLY_SQUARE, MAX_ASPECT = 1.15, 4
 
 
 class Wanted(NamedTuple):
     """What the config, and any weights that the run starts from, ask of the images."""
 
-    side: int | None = None
+    size: int | tuple[int, int] | None = None
+    fit: str | None = None
+    range: tuple[float, float] | str | None = None
     trained_on: Shape | None = None
     is_flexible: bool = False
     """Whether those weights work at other sizes too. Enlarging tiny images all the way would then only cost time."""
+    saved: Preparation | None = None
+    """The rule of the run that this one resumes or continues, which leaves nothing to choose."""
 
-    def shape(self, own: Shape, otherwise: Shape | None = None) -> Shape:
-        """Return the shape to train at, for images that come in the shape `own`."""
-        if self.side:
-            return self.side, self.side, (self.trained_on or own)[-1]
-        if self.trained_on and self.is_flexible:
-            side = min(self.trained_on[0], max(MAX_ZOOM * min(own[:2]), MIN_SIDE))
-            return side, side, self.trained_on[-1]
-        return self.trained_on or otherwise or own
+    def with_settings(self, data: ConfigDict) -> "Wanted":
+        return self._replace(size=data.image_size, fit=data.fit, range=data.range)
+
+    def preparation(self, own: Shape, otherwise: Shape | None = None) -> Preparation:
+        """Return the shape and fit to train at, for images that come in the shape `own`."""
+        channels = (self.trained_on or own)[-1]
+        if self.size:
+            shape = (*np.broadcast_to(self.size, 2).tolist(), channels)
+        elif self.trained_on and self.is_flexible:
+            side = min(math.isqrt(math.prod(self.trained_on[:2])), max(MAX_ZOOM * min(own[:2]), MIN_SIDE))
+            shape = (*in_proportion(side, 1 if self.fit == "crop" else own[1] / own[0]), channels)
+        else:
+            shape = self.trained_on or otherwise or own
+        return self.saved or Preparation(shape, self.fit or Preparation._field_defaults["fit"])
 
 
-def fit_all(images: np.ndarray, shape: Shape) -> np.ndarray:
-    if images.shape[1:] == shape:
+def in_proportion(side: int, aspect: float) -> tuple[int, int]:
+    """Return a height, and a width of `aspect` times that, with about the area of a square of `side`."""
+    if 1 / NEARLY_SQUARE < aspect < NEARLY_SQUARE:
+        return side, side
+    stretch = math.sqrt(np.clip(aspect, 1 / MAX_ASPECT, MAX_ASPECT))
+    return 8 * round(side / stretch / 8), 8 * round(side * stretch / 8)
+
+
+def fit_all(images: np.ndarray, rule: Preparation) -> np.ndarray:
+    if images.shape[1:] == (shape := rule.shape):
         return images
     if (needed := len(images) * math.prod(shape)) > psutil.virtual_memory().total / 2:
         raise UserError(
@@ -46,7 +66,7 @@ def fit_all(images: np.ndarray, shape: Shape) -> np.ndarray:
 
     def fill(start: int) -> None:
         for index in range(start, min(start + 64, len(images))):
-            fitted[index] = fit_array(images[index], shape)
+            fitted[index] = fit_array(images[index], rule)
 
     list(ahead(fill, range(0, len(images), 64), CORES))
     return fitted

@@ -11,13 +11,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from resflax.data.arrays import from_arrays, read_npz, read_npz_for_evaluation
-from resflax.data.dataset import Dataset, Shape, Split, select
+from resflax.data.dataset import Dataset, Split, require_classes, select
 from resflax.data.files.folders import load_folder, load_folder_for_evaluation
 from resflax.data.files.notes import notes_on_copies
 from resflax.data.files.stored import Stored
+from resflax.data.near_copies import near_copies, thumbnail
+from resflax.data.preparation import Preparation, Shape
 from resflax.data.shapes import Wanted, fit_all
+from resflax.data.splitting import evenly_picked, held_for_validation
 from resflax.data.standard import STANDARD, fetch_standard
-from resflax.data.tfds import fetch_tfds
+from resflax.data.tfds import Decoding, fetch_tfds
 from resflax.errors import UserError
 from resflax.runtime.cache import cache_dir
 
@@ -29,29 +32,77 @@ def load_dataset(
     data: ConfigDict, arrays: Any = None, wanted: Wanted | None = None, seen_before: Sequence[int] = ()
 ) -> Dataset:
     """Load `data.source`, or `arrays` in its place, and cut it to the sizes that `data` asks for."""
-    wanted = (wanted or Wanted())._replace(side=data.image_size)
-    whole = load_source(data.source, data.manual_dir, wanted) if arrays is None else from_arrays(arrays)
-    chosen = select(whole, data.train_size, data.test_size, data.validation_size)
-    if isinstance(chosen.train.images, Stored):  # Files are decoded straight to their shape.
-        return dataclasses.replace(chosen, notes=(*chosen.notes, *notes_on_copies(chosen, seen_before)))
-    shape = wanted.shape(chosen.image_shape)
-    fitted: dict[str, Any] = {name: Split(fit_all(np.asarray(x), shape), y) for name, (x, y) in chosen.splits().items()}
-    return dataclasses.replace(chosen, **fitted)
+    wanted = (wanted or Wanted()).with_settings(data)
+    if arrays is None and (folder := local(data.source)) and folder.is_dir():
+        whole = load_folder(folder, wanted, data.exclude, data.subjects, data.near_copies)
+        chosen = with_validation(select(whole, data.train_size, data.test_size), data, is_published=False)
+        notes = (*chosen.notes, *notes_on_copies(chosen, seen_before))
+        return dataclasses.replace(chosen, notes=notes, path=str(folder.resolve()))
+    if unread := [name for name in ("exclude", "range") if data[name]] + ["subjects"] * isinstance(data.subjects, str):
+        raise UserError(f"data.{unread[0]} only applies to a folder of images. Leave it out.")
+    whole = load_arrays(data.source, data.manual_dir, wanted) if arrays is None else from_arrays(arrays)
+    if wanted.saved and wanted.saved.version == 1:  # Such a run did not read `x_val`.
+        whole = dataclasses.replace(whole, validation=None)
+    is_published = arrays is None and not local(data.source)
+    chosen = with_validation(select(whole, data.train_size, data.test_size), data, is_published)
+    rule = wanted.preparation(chosen.image_shape)
+    fitted: dict[str, Any] = {name: Split(fit_all(np.asarray(x), rule), y) for name, (x, y) in chosen.splits().items()}
+    return dataclasses.replace(chosen, preparation=rule, **fitted)
 
 
-def load_for_evaluation(source: str, shape: Shape) -> tuple[Split, tuple[str, ...], list[str]]:
-    """Load the test images of `source`, their class names, and any notes. Arrays keep their own shape."""
-    if path := local(source):
-        return load_folder_for_evaluation(path, shape) if path.is_dir() else (*read_npz_for_evaluation(path), [])
-    data = load_source(source, None, Wanted(trained_on=shape))
-    return data.test, data.class_names, [*data.notes]
+def with_validation(whole: Dataset, data: ConfigDict, is_published: bool) -> Dataset:
+    """Move about `data.validation_size` images out of training, with the related ones together.
+
+    A published set is not searched for near copies, so that its validation split is as hard as its own test set.
+    """
+    if not (size := data.validation_size):
+        return whole
+    if whole.validation:
+        raise UserError("data.validation_size is set, but the data has a validation split already. Set it to 0.")
+    (images, labels), notes = whole.train, whole.notes
+    if isinstance(images, Stored) and (images.groups != images.digests).any():
+        held = held_for_validation(labels, size, images.groups)
+    elif isinstance(images, Stored):
+        held = np.isin(images.digests, images.digests[evenly_picked(labels, size)])
+    elif data.near_copies and not is_published:
+        groups = near_copies(np.stack([*map(thumbnail, images)]), labels).groups
+        held, related = held_for_validation(labels, size, groups), np.sum(np.bincount(groups)[groups] > 1)
+        if related:
+            notes += (
+                f"{related:,} training images are near copies. Each group stays on one side of the validation split.",
+            )
+    else:
+        held = evenly_picked(labels, size)
+    if not held.any():
+        raise UserError(
+            "data.validation_size cannot hold anything out, because all the images of each class are related."
+        )
+    train, validation = whole.train.take(~held), whole.train.take(held)
+    require_classes(whole.train, train, whole.class_names, f"data.validation_size={size}", "Lower it")
+    indices = None if isinstance(images, Stored) else np.flatnonzero(~held).astype(np.int32)
+    return dataclasses.replace(whole, train=train, validation=validation, train_indices=indices, notes=notes)
+
+
+def load_for_evaluation(
+    source: str, rule: Preparation, exclude: Sequence[str] = ()
+) -> tuple[Split, tuple[str, ...], list[str]]:
+    """Load the test images of `source` as `rule` prepares them, with their class names and any notes."""
+    path, notes = local(source), []
+    if path and path.is_dir():
+        return load_folder_for_evaluation(path, rule, exclude)
+    if path:
+        test, names = read_npz_for_evaluation(path, rule)
+    else:
+        data = load_arrays(source, None, Wanted(trained_on=rule.shape, saved=rule))
+        test, names, notes = data.test, data.class_names, [*data.notes]
+    return Split(fit_all(np.asarray(test.images), rule), test.labels), names, notes
 
 
 def shape_and_classes(data: ConfigDict, wanted: Wanted | None = None) -> tuple[Shape, int]:
     """Return the image shape and the class count, with no download where they are known."""
     if data.source in STANDARD:
         known = STANDARD[data.source]
-        return (wanted or Wanted())._replace(side=data.image_size).shape(known.shape), known.classes
+        return (wanted or Wanted()).with_settings(data).preparation(known.shape).shape, known.classes
     dataset = load_dataset(data, wanted=wanted)
     return dataset.image_shape, len(dataset.class_names)
 
@@ -62,30 +113,28 @@ def local(source: str) -> Path | None:
     return path if source != "sample" and source not in STANDARD and path.exists() else None
 
 
-def load_source(source: str, manual_dir: str | None, wanted: Wanted) -> Dataset:
+def load_arrays(source: str, manual_dir: str | None, wanted: Wanted) -> Dataset:
+    """Load an `.npz` file or a published set."""
     if path := local(source):
-        data = load_folder(path, wanted) if path.is_dir() else read_npz(path)
-        return dataclasses.replace(data, path=str(path.resolve()))
+        return dataclasses.replace(read_npz(path), path=str(path.resolve()))
     if source == "sample" or source in STANDARD:
-        data = read_npz(SAMPLE) if source == "sample" else load_named(source, manual_dir, None)
+        data = read_npz(SAMPLE) if source == "sample" else load_named(source, manual_dir)
         note = f"{source} is the built-in data set. For the folder of that name, write ./{source}"
         return dataclasses.replace(data, notes=(note,)) if Path(source).is_dir() else data
     if re.fullmatch(TFDS_NAME, source) and not source.endswith(".npz"):
-        return load_named(source, manual_dir, wanted.side or (wanted.trained_on or [None])[0])
+        return load_named(source, manual_dir, Decoding.of(wanted))
     raise UserError(f"{source} does not exist. Give a folder of images, an .npz file, or a TFDS name such as cifar10.")
 
 
-def load_named(name: str, manual_dir: str | None, image_size: int | None) -> Dataset:
+def load_named(name: str, manual_dir: str | None, decoding: Decoding | None = None) -> Dataset:
     """Read a published data set from the cache, downloading and decoding it the first time."""
     stem = re.sub(r"\W", "-", name)
-    cached = cache_dir() / "datasets" / f"{stem}{f'@{image_size}' if image_size else ''}.npz"
+    cached = cache_dir() / "datasets" / f"{stem}{decoding.suffix() if decoding else ''}.npz"
     if not cached.exists():
         manual = Path(manual_dir).expanduser() if manual_dir else cache_dir() / "manual" / stem
         if manual_dir and not manual.is_dir():
             raise UserError(f"data.manual_dir: {manual_dir} is not a folder. Give the folder that holds the downloads.")
-        fill_cache(
-            cached, lambda: fetch_standard(name, manual) if name in STANDARD else fetch_tfds(name, manual, image_size)
-        )
+        fill_cache(cached, lambda: fetch_tfds(name, manual, decoding) if decoding else fetch_standard(name, manual))
     try:
         return read_npz(cached)
     except UserError as error:

@@ -5,28 +5,53 @@ import importlib.util
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from resflax.data.arrays import KEYS
-from resflax.data.dataset import Split, held_for_validation
+from resflax.data.dataset import Split
 from resflax.data.download import downloading
+from resflax.data.near_copies import near_copies, thumbnail
 from resflax.data.pixels import as_bytes
+from resflax.data.preparation import Preparation
 from resflax.data.resizing import fit_array
-from resflax.data.shapes import DEFAULT_SIZE
+from resflax.data.shapes import DEFAULT_SIZE, Wanted
+from resflax.data.splitting import evenly_picked, held_for_validation
 from resflax.errors import UserError, first_line
 from resflax.runtime.cache import cache_dir
 
 TEST_SPLITS = ("test", "validation", "valid", "val")
 
 
-def fetch_tfds(name: str, manual_dir: Path, image_size: int | None) -> dict[str, np.ndarray]:
+class Decoding(NamedTuple):
+    """How a set is decoded into the cache."""
+
+    size: tuple[int, ...] | None
+    fit: str
+    version: int
+
+    @classmethod
+    def of(cls, wanted: Wanted) -> "Decoding":
+        rule = wanted._replace(is_flexible=False).preparation((0, 0, 3))
+        if rule.version == 1:  # Such a run decoded at the size that it was asked for, and resized afterwards.
+            side = wanted.size or (wanted.trained_on or [None])[0]
+            return cls((side, side) if isinstance(side, int) else None, rule.fit, 1)
+        asked = wanted._replace(is_flexible=False, saved=None).preparation((0, 0, 3)).shape[:2]
+        return cls(asked if any(asked) else None, rule.fit, rule.version)
+
+    def suffix(self) -> str:
+        if self.version == 1:
+            return f"@{self.size[0]}" if self.size else ""
+        return f"@{'x'.join(map(str, self.size or ['own']))}-{self.fit}"
+
+
+def fetch_tfds(name: str, manual_dir: Path, decoding: Decoding) -> dict[str, np.ndarray]:
     try:
         # TFDS prints its progress on standard output, which is for results.
         with contextlib.redirect_stdout(sys.stderr):
-            return decode(prepare(name, manual_dir), image_size)
+            return decode(prepare(name, manual_dir), decoding)
     except ModuleNotFoundError as error:
         remedy = "resflax's `tensorflow` extra" if error.name == "tensorflow" else "it"
         raise UserError(
@@ -74,12 +99,12 @@ def features_of(builder: Any) -> tuple[str, str]:
     raise UserError(f"data.source: {builder.name} does not pair each image with one class. Choose a set that does.")
 
 
-def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
+def decode(builder: Any, decoding: Decoding) -> dict[str, np.ndarray]:
     image_key, label_key = features_of(builder)
     *sides, _ = builder.info.features[image_key].shape
-    size = image_size or (DEFAULT_SIZE if None in sides else None)
+    size = decoding.size or ((DEFAULT_SIZE,) * 2 if None in sides else None)
     splits = builder.info.splits
-    needed = 2 * splits.total_num_examples * (size**2 if size else math.prod(sides)) * 3
+    needed = 2 * splits.total_num_examples * math.prod(size or sides) * 3
     if needed > psutil.virtual_memory().total:
         raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Lower data.image_size.")
 
@@ -90,7 +115,7 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
             if record[label_key] < 0:
                 return None
             image = as_bytes(np.atleast_3d(record[image_key])[None], builder.name)[0]
-            images.append(fit_array(image, (size, size, image.shape[-1])) if size else image)
+            images.append(fit_array(image, Preparation((*size, image.shape[-1]), decoding.fit)) if size else image)
             labels.append(record[label_key])
         # A set of colour photographs may hold a few grey ones.
         return Split(np.stack(np.broadcast_arrays(*images)), np.array(labels))
@@ -101,7 +126,12 @@ def decode(builder: Any, image_size: int | None) -> dict[str, np.ndarray]:
     test = next(filter(None, (read(split) for split in TEST_SPLITS if split in splits)), None)
     if test is None:
         print(f"{builder.name} has no labelled test split, so a fifth of its training images take that place.")
-        held = held_for_validation(train, len(train.labels) // 5)
+        (images, labels), count = train, len(train.labels) // 5
+        if decoding.version == 1:
+            held = evenly_picked(labels, count)
+        else:
+            groups = near_copies(np.stack([*map(thumbnail, np.asarray(images))]), labels).groups
+            held = held_for_validation(labels, count, groups)
         train, test = train.take(~held), train.take(held)
     names = np.array(builder.info.features[label_key].names)
     return dict(zip((*KEYS, "class_names"), map(np.asarray, (*train, *test, names)), strict=True))

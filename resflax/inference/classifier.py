@@ -45,7 +45,8 @@ class Classifier:
 
     def __init__(self, config: ConfigDict, weights: Weights) -> None:
         """Build `network` from the textbook ops, to differentiate or export. Evaluation uses the hardware's fastest."""
-        self._weights, self.class_names, self.image_shape = weights, weights.class_names, weights.image_shape
+        self._weights, self.class_names, self.preparation = weights, weights.class_names, weights.preparation
+        self.config, self.image_shape = config, weights.preparation.shape
         device, classes = hardware.detect("float32", config.deterministic), len(weights.class_names)
         self.network, tuned = (
             build_network(config.model, classes, ops, np.float32) for ops in (Ops(), device.exact_ops)
@@ -105,13 +106,13 @@ class Classifier:
         self, images: Any, on_error: Callable[[UnreadableError], None] | None = None
     ) -> Iterator[tuple[list[str | None], Logits]]:
         """Yield paths and logits, a batch at a time. The next batches are decoded meanwhile."""
-        inputs = list_inputs(images, self.image_shape)
+        inputs = list_inputs(images, self.preparation)
         size, variables = self._evaluator.size_for(len(inputs)), self._on_device()
 
         def read(image: Input) -> tuple[str | None, np.ndarray | UnreadableError]:
             path = image if isinstance(image, str) else None
             try:
-                return path, read_input(image, self.image_shape)
+                return path, read_input(image, self.preparation)
             except UnreadableError as error:
                 return path, error
 

@@ -1,21 +1,22 @@
 """Writes a classifier as a file for other programs, once the file has been seen to give the classifier's answers."""
 
+import functools
 import json
 import os
 from pathlib import PurePath
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from resflax import __version__
-from resflax.data.resizing import preprocessing
 from resflax.errors import UserError, first_line
 from resflax.inference.classifier import Classifier
+from resflax.models.build import build_network
+from resflax.models.network import Network, Variables
 from resflax.models.weights import read_safetensors, shaped_like
 from resflax.ops.arrays import Features, Images
 from resflax.runs.location import Location
-from resflax.training.evaluation import eval_step, show
+from resflax.training.evaluation import View, eval_step, show
 
 CHECKED_BATCHES = (1, 5)
 TOLERANCE = 1e-4
@@ -42,11 +43,10 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
     return error
 
 
-def answer(classifier: Classifier, variables: dict[str, object], images: Images) -> Features:
+def answer(network: Network, views: list[View], variables: Variables, images: Images) -> Features:
     """Compute the mean logits over the views, as `Evaluator` does, in one pure function."""
-    views = jnp.concatenate([show(images, view) for view in classifier.views])
-    logits = eval_step(classifier.network, variables, views)
-    return logits.reshape(len(classifier.views), len(images), -1).mean(axis=0) if len(classifier.views) > 1 else logits
+    logits = eval_step(network, variables, jnp.concatenate([show(images, view) for view in views]))
+    return logits.reshape(len(views), len(images), -1).mean(axis=0) if len(views) > 1 else logits
 
 
 def as_safetensors(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarray]:
@@ -61,19 +61,17 @@ def as_onnx(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarr
         import onnxruntime
 
         from resflax.inference.onnx.graph import to_onnx
+        from resflax.inference.onnx.optimize import export_ops, optimized
     except ModuleNotFoundError as error:
         raise UserError(f"Writing ONNX needs {error.name}. Install resflax's `onnx` extra.") from error
 
-    arrays = classifier.weights.arrays
-
-    def outputs(images: Images) -> dict[str, Features]:
-        logits = answer(classifier, shaped_like(classifier.variables, arrays), images)
-        return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
-
-    shape = classifier.image_shape
-    metadata = {"class_names": json.dumps(classifier.class_names), "image_shape": json.dumps(shape)}
-    content = to_onnx(outputs, shape, metadata | preprocessing(shape), __version__).SerializeToString()
+    network = build_network(classifier.config.model, len(classifier.class_names), export_ops(), jnp.float32)
+    variables = shaped_like(classifier.variables, classifier.weights.arrays)
+    metadata = {"class_names": json.dumps(classifier.class_names)} | classifier.preparation.metadata()
+    logits_of = functools.partial(answer, network, classifier.views, variables)
+    model = to_onnx(logits_of, classifier.image_shape, metadata, __version__)
     try:
+        content = optimized(model).SerializeToString()
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         batches = np.split(images, np.cumsum(CHECKED_BATCHES)[:-1])
         return content, np.concatenate([session.run(["logits"], {"images": batch})[0] for batch in batches])

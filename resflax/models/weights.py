@@ -10,37 +10,38 @@ import numpy as np
 import safetensors.numpy
 
 from resflax.config.loading import as_json
-from resflax.data.dataset import Shape
-from resflax.data.resizing import preprocessing
+from resflax.data.preparation import Preparation
 from resflax.errors import UserError, first_line
 
 Arrays = dict[str, np.ndarray]
 """A network's variables, by names such as `params.body.head.kernel`."""
+METADATA = ("settings", "image_shape", "class_names")
 
 
 class Weights(NamedTuple):
     arrays: Arrays
     settings: dict[str, Any]
     """The settings of the `model` and `test` sections."""
-    image_shape: Shape
+    preparation: Preparation
     class_names: tuple[str, ...]
 
     @classmethod
     def of(cls, record: Mapping[str, Any], arrays: Arrays) -> "Weights":
         """Pair `arrays` with what a run's `config.json` says of their network."""
         settings = {key: value for key, value in record["settings"].items() if key.startswith(("model.", "test."))}
-        return cls(arrays, as_json(settings), tuple(record["image_shape"]), tuple(record["class_names"]))
+        return cls(arrays, as_json(settings), Preparation.of(record), tuple(record["class_names"]))
 
     @classmethod
     def from_metadata(cls, arrays: Arrays, metadata: Mapping[str, str]) -> "Weights":
-        settings, shape, names = (json.loads(metadata[name]) for name in cls._fields[1:])
-        return cls(arrays, settings, tuple(shape), tuple(names))
+        return cls.of(
+            {name: json.loads(metadata[name]) for name in (*METADATA, "preparation") if name in metadata}, arrays
+        )
 
     def to_bytes(self) -> bytes:
-        metadata = {name: json.dumps(value) for name, value in self._asdict().items() if name != "arrays"}
+        metadata = {"settings": json.dumps(self.settings), "class_names": json.dumps(self.class_names)}
         return safetensors.numpy.save(
             {name: np.asarray(x, order="C") for name, x in self.arrays.items()},
-            metadata | preprocessing(self.image_shape),
+            metadata | self.preparation.metadata(),
         )
 
 
@@ -58,7 +59,7 @@ def read_safetensors(content: bytes, name: object) -> tuple[Arrays, dict[str, st
 def read_export(content: bytes, name: object) -> Weights:
     """Undo `Weights.to_bytes`, for the bytes of the file `name`."""
     arrays, metadata = read_safetensors(content, name)
-    if not metadata.keys() >= {*Weights._fields[1:]}:
+    if not metadata.keys() >= {*METADATA}:
         raise UserError(f"{name} was not written by resflax. To fine-tune other weights, give them as init_from.")
     return Weights.from_metadata(arrays, metadata)
 

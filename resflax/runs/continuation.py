@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from resflax.config.loading import changed, flatten
+from resflax.config.loading import changed, checked, flatten
 from resflax.config.settings import SETTINGS
 from resflax.errors import UserError
 from resflax.models.weights import by_name
@@ -13,11 +13,14 @@ from resflax.runs.checkpoints import Checkpoints, Items
 from resflax.runs.folder import RunFolder
 from resflax.runs.identity import Record
 from resflax.runs.location import Location
+from resflax.runs.migration import settings_of
 from resflax.runtime import hosts
 from resflax.runtime.log import warn
 from resflax.training.state import TrainState
 
-SPLIT = ("data.image_size", "data.train_size", "data.test_size", "data.validation_size")
+SPLIT = [
+    key for key in SETTINGS if key.startswith("data.") and key not in ("data.source", "data.manual_dir", "data.stream")
+]
 MUST_MATCH = ("model.", "data.", "the data", "the list", "optimizer.name", "train.batch_size")
 
 
@@ -38,10 +41,8 @@ class Parent:
 
     def with_split(self, config: ConfigDict) -> ConfigDict:
         """Return `config` with this run's split wherever it asks for none of its own."""
-        flat = flatten(config)
-        return changed(
-            config, {key: self.record["settings"][key] for key in SPLIT if flat[key] == SETTINGS[key].default}
-        )
+        flat, saved = flatten(config), settings_of(self.record)
+        return checked(changed(config, {key: saved[key] for key in SPLIT if flat[key] == SETTINGS[key].default}))
 
     def require_continuable(self, child: Record) -> None:
         if changes := [text for text in identity.differences(self.record, child) if text.startswith(MUST_MATCH)]:

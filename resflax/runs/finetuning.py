@@ -57,8 +57,8 @@ class Pretrained:
 
 def as_message(source: str) -> dict[str, Any]:
     """Read the weights in a form that the first process can send to the others."""
-    arrays, settings, shape, _ = read_source(source)
-    return {"arrays": arrays, "settings": settings, "image_shape": [*shape], "seen": seen_by(Location.of(source))}
+    arrays, settings, rule, _ = read_source(source)
+    return {"arrays": arrays, "settings": settings, "image_shape": [*rule.shape], "seen": seen_by(Location.of(source))}
 
 
 def read_source(source: str) -> Weights:

@@ -11,18 +11,24 @@ from resflax.runs import spreadsheet
 from resflax.runs.location import Location
 
 FILE = "images.csv"
-COLUMNS = ("path", "label", "split", "digest")
+COLUMNS = ("path", "label", "split", "digest", "group")
 
 
 def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int]) -> None:
     """Data that did not come from files has no rows. Images that only an earlier run saw have only a digest."""
     rows = [
-        (spreadsheet.as_path(path), spreadsheet.as_text(data.class_names[label]), name, f"#{digest:016x}")
+        (
+            spreadsheet.as_path(path),
+            spreadsheet.as_text(data.class_names[label]),
+            name,
+            f"#{digest:016x}",
+            f"#{group:016x}",
+        )
         for name, (images, labels) in data.splits().items()
         if isinstance(images, Stored)
-        for path, label, digest in zip(images.paths, labels, images.digests, strict=True)
+        for path, label, digest, group in zip(images.paths, labels, images.digests, images.groups, strict=True)
     ]
-    if rows := rows + [("", "", "earlier", f"#{digest:016x}") for digest in seen_before]:
+    if rows := rows + [("", "", "earlier", f"#{digest:016x}", "") for digest in seen_before]:
         (folder / FILE).write("".join(f"{spreadsheet.line(*row)}\n" for row in [COLUMNS, *rows]))
 
 

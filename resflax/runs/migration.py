@@ -1,4 +1,4 @@
-"""Reads the records of releases up to 0.3.0, which hashed the user's source files in place of the code as loaded."""
+"""Reads the records of releases up to 0.3.0, which split images by exact copies and hashed the user's source files."""
 
 import ast
 import hashlib
@@ -7,11 +7,18 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import Any
 
 from resflax.config.loading import as_json
 from resflax.config.settings import code_in, with_defaults
 from resflax.config.user_code import is_import_path
 from resflax.runs.identity import Record
+
+
+def settings_of(record: Record) -> dict[str, Any]:
+    """Return a value for every setting, with which the run's data is split as it was."""
+    earlier = {} if "preparation" in record else {"data.fit": "crop", "data.subjects": False, "data.near_copies": False}
+    return with_defaults(earlier | record["settings"])
 
 
 def migrated(saved: Record, wanted: Record, parent_fingerprint: str | None = None) -> Record:

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from resflax.config.loading import saved_config
 from resflax.data.dataset import Dataset
+from resflax.data.preparation import Preparation
 from resflax.data.shapes import Wanted
 from resflax.data.sources import load_dataset
 from resflax.errors import UserError
 from resflax.runs.identity import Record
+from resflax.runs.migration import settings_of
 
 
 def data_source(record: Record) -> str:
@@ -24,9 +26,8 @@ def data_source(record: Record) -> str:
 
 def own_data(record: Record) -> Dataset:
     """Load the run's data, split as the run split it, and refuse it if it has changed."""
-    config = saved_config(record["settings"] | {"data.source": data_source(record)})
-    wanted = Wanted(trained_on=tuple(record["image_shape"])) if config.init_from else None
-    data = load_dataset(config.data, wanted=wanted)
+    config, rule = saved_config(settings_of(record) | {"data.source": data_source(record)}), Preparation.of(record)
+    data = load_dataset(config.data, wanted=Wanted(trained_on=rule.shape if config.init_from else None, saved=rule))
     if (data.fingerprint, [*data.class_names]) != (record["data_fingerprint"], record["class_names"]):
         raise UserError(f"{config.data.source} is no longer the data that the run was trained on.")
     return data

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from resflax.config.loading import saved_config
+from resflax.data.preparation import Preparation
 from resflax.runs.folder import RunFolder
 from resflax.runs.location import Location
 from resflax.runs.own_data import data_source
@@ -19,4 +20,6 @@ def specify_saved(workdir: str, permission: Permission) -> RunSpec:
     settings = settings_with_code(record, permission) | {"data.source": data_source(record)}
     settings |= {name: paths[name] for name in ("continue_from", "init_from") if name in paths}
     config_file = permission.config_file or paths.get("config")
-    return specify(saved_config(settings), config_file=Path(config_file) if config_file else None)
+    return specify(
+        saved_config(settings), config_file=Path(config_file) if config_file else None, rule=Preparation.of(record)
+    )

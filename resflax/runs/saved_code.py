@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from resflax.config.fingerprint import fingerprint
 from resflax.config.loading import allow_imports_from, flatten, get_config, run_config_file
-from resflax.config.settings import code_in, with_defaults
+from resflax.config.settings import code_in
 from resflax.config.studies import Study, plan_study
 from resflax.config.user_code import is_import_path, is_label
 from resflax.errors import UserError
 from resflax.runs.identity import Record
+from resflax.runs.migration import settings_of
 
 
 class Permission(NamedTuple):
@@ -26,7 +27,7 @@ class Permission(NamedTuple):
 
 def settings_with_code(record: Record, permission: Permission, only: Collection[str] | None = None) -> dict[str, Any]:
     """Return the run's settings with its objects back in place: those of every setting, or `only` of these."""
-    settings = with_defaults(record["settings"])
+    settings = settings_of(record)
     needed = {key: code for key, code in code_in(settings).items() if only is None or key in only}
     found = {key: code for key, code in permission.objects.items() if code is not None}
     if unwanted := found.keys() - needed.keys():

@@ -13,6 +13,8 @@ from resflax import __version__, hardware
 from resflax.config import release
 from resflax.config.loading import as_json, changed, flatten
 from resflax.data.dataset import Dataset
+from resflax.data.preparation import Preparation
+from resflax.data.shapes import Wanted
 from resflax.data.sources import load_dataset
 from resflax.errors import UserError
 from resflax.runs import identity
@@ -47,11 +49,15 @@ class RunSpec:
 
 
 def specify(
-    config: ConfigDict, arrays: Any = None, config_file: Path | None = None, others: Iterable[RunSpec] = ()
+    config: ConfigDict,
+    arrays: Any = None,
+    config_file: Path | None = None,
+    others: Iterable[RunSpec] = (),
+    rule: Preparation | None = None,
 ) -> RunSpec:
     """Load what a checked config refers to, with `arrays` in place of `data.source` if they are given.
 
-    Data and weights that one of the `others` has loaded already are shared with it.
+    Data and weights that one of the `others` has loaded already are shared with it. A saved run gives its `rule`.
     """
     hardware.prepare_process()
     parent = Parent(config.continue_from) if config.continue_from else None
@@ -61,15 +67,18 @@ def specify(
     config = pretrained.with_architecture(config) if pretrained else config
     data = next((other.data for other in others if other.config.data == config.data), None)
     if data is None:
-        data = load_dataset(config.data, arrays, *((pretrained.wanted, pretrained.seen) if pretrained else ()))
+        wanted, seen = (pretrained.wanted, pretrained.seen) if pretrained else (Wanted(), [])
+        rule = rule or (Preparation.of(parent.record) if parent else None)
+        data = load_dataset(config.data, arrays, wanted._replace(saved=rule), seen)
         announce_data(data, offer_weights=config.loss.class_weights is None)
+    assert data.preparation
     settings = flatten(config) | ({} if arrays is None else {"data.source": None})
     paths = {"config": config_file, "continue_from": config.continue_from, "init_from": config.init_from}
     record = {
         "format_version": FORMAT_VERSION,
         "settings": settings,
         "class_names": data.class_names,
-        "image_shape": data.image_shape,
+        **data.preparation.saved(),
         "data_fingerprint": data.fingerprint,
         "data_path": data.path,
         "data_notes": data.notes,

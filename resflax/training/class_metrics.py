@@ -39,6 +39,13 @@ def balance(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     }
 
 
+def on_unrelated(labels: np.ndarray, predicted: np.ndarray, is_related: np.ndarray) -> dict[str, Any]:
+    """Score the images that have no relative in training apart, if any of the others has one."""
+    right = (labels == predicted)[~is_related]
+    scores = {"unrelated_examples": len(right), "unrelated_accuracy": float(right.mean()) if len(right) else None}
+    return scores if is_related.any() else {}
+
+
 def is_uneven(*splits: np.ndarray) -> bool:
     """Return True if any split's labels have a class with 1.5 times the examples of another."""
     counts = (np.unique_counts(labels).counts for labels in splits)

@@ -1,10 +1,13 @@
 """`.npz` files as people save them: converted to the clean form, or refused by name."""
 
+import zipfile
+
 import numpy as np
 import pytest
 
 from resflax import UserError
 from resflax.data.arrays import from_arrays, read_npz
+from tests.helpers import DATA
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.integers(256, size=(12, 8, 6, 3), dtype=np.uint8), np.arange(12) % 3
@@ -134,3 +137,19 @@ def test_arrays_in_memory():
     assert from_arrays(((X.tolist(), Y.astype(str).astype(object)), (X, Y.astype(str)))).class_names == ("0", "1", "2")
     with pytest.raises(UserError, match="must be"):
         from_arrays((X, Y))
+
+
+def test_x_val_is_the_validation_split_and_other_arrays_are_named():
+    data = from_arrays(DATA | {"x_val": DATA["x_test"][:6], "y_val": DATA["y_test"][:6], "ids": [1]})
+    np.testing.assert_array_equal(data.validation.labels, DATA["y_test"][:6])
+    assert data.notes == ("These arrays are not used: ids.",)
+    with pytest.raises(UserError, match="no y_val"):
+        from_arrays(DATA | {"x_val": DATA["x_test"]})
+
+
+def test_a_header_that_claims_too_much_is_named(tmp_path):
+    np.savez(tmp_path / "a.npz", **{key: DATA[key] for key in DATA if key != "x_train"})
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive, archive.open("x_train.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (10**11, 32, 32)})
+    with pytest.raises(UserError, match="Cannot read x_train"):
+        read_npz(tmp_path / "a.npz")

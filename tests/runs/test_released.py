@@ -10,11 +10,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import resflax
 from resflax.main import main
-from tests.helpers import DATA, TINY, contents, tiny
+from tests.helpers import DATA, TINY, assert_close, contents, on_disk, tiny
 
 FINISHED, UNFINISHED = ["photos", "own_block"], ["averaged", "own_code", "longer", "tuned"]
 
@@ -69,3 +70,32 @@ def test_a_study_trains_nothing_again(released):
     assert main(["study", "--config=study.py", "--workdir=study", *flags]) == 0
     assert contents(Path("study/runs")) == before
     assert json.loads(Path("study/results.json").read_text()) == saved
+
+
+@pytest.fixture
+def mixed(tmp_path, monkeypatch):
+    """Runs of 0.3.0 on wide, deep and transparent images with subjects and near copies."""
+    with tarfile.open(Path(__file__).with_name("release-0.3.0-images.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_a_finished_run_keeps_its_crop_scale_and_split(mixed, capsys):
+    assert main(["evaluate", "--workdir=finished", "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["examples"], scores["loss"]) == pytest.approx(
+        [mixed["summary"][f"test_{k}"] for k in ("examples", "loss")], abs=1e-5
+    )
+    resflax.load("finished").export("a.safetensors")
+    for source in ("finished", "finished/weights.safetensors", "a.safetensors"):
+        assert_close(resflax.load(source).logits("mixed"), np.float32(mixed["logits"]), 1e-4)
+    assert resflax.build_task(tiny(*mixed["overrides"])).data.fingerprint != mixed["data_fingerprint"]
+
+
+def test_an_unfinished_run_resumes_and_a_finished_one_continues_by_its_own_rules(mixed):
+    assert main(["resume", "--workdir=unfinished"]) == 0
+    assert_same_history(on_disk(Path("unfinished")).history, mixed["history"])
+    assert_close(resflax.load("unfinished").logits("mixed"), np.float32(mixed["logits"]), 2e-3)
+    assert main(["resume", "--workdir=unfinished"]) == main(["evaluate", "--workdir=unfinished"]) == 0
+    assert resflax.train(tiny(*mixed["overrides"], "continue_from=finished", "train.epochs=4")).summary["epoch"]

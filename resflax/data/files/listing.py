@@ -1,10 +1,11 @@
 """Finds the images in a folder, and tells its classes and splits from the names of the folders that they lie in."""
 
 import collections
+import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ SYSTEM |= {"$recycle.bin", "system volume information"}
 SPLITS = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 
 OnError = Callable[[UserError], None] | None
+Place = tuple[str, ...]
+"""The names of the folders that lead somewhere."""
+Scope = Callable[[Place], Place]
 Classes = dict[str, list[str]]
 """Each class's files, as paths from the top folder."""
 
@@ -31,39 +35,64 @@ class Listing(NamedTuple):
     """What is neither hidden nor an image of some class."""
     empty: list[str]
     """Folders that would be classes if they held an image."""
+    excluded: list[str]
+    class_depth: int
+    """How many folders of each path name its split and its class."""
 
 
 def is_shown(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in SYSTEM
 
 
-def walk(folder: str, on_error: OnError = None, within: tuple[str, ...] = ()) -> Iterator[str]:
-    """List every file below `folder` in order of name, following links and skipping hidden and system files."""
-    real = os.path.realpath(folder)
-    if real in within:  # A link back to a folder above it.
-        return
+def walk(folder: str, on_error: OnError = None, scope: Scope = lambda place: ()) -> list[str]:
+    """List the files below `folder` in order of name, following links and skipping hidden and system files.
+
+    A folder that can be reached in several ways within one `scope` is listed once, by its own path if it has one.
+    """
+    files, seen = [], set()
+    waiting: collections.deque[tuple[Place, Place]] = collections.deque([((), ())])
+    while waiting:
+        place, above = waiting.popleft()
+        real = os.path.realpath(path := os.path.join(folder, *place))  # noqa: PTH118
+        if real in above or (scope(place), real) in seen:
+            continue
+        seen.add((scope(place), real))
+        for entry in shown_entries(path, on_error):
+            inner = (*place, entry.name)
+            if entry.is_dir(follow_symlinks=False):
+                waiting.appendleft((inner, (*above, real)))
+            elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112
+                waiting.append((inner, (*above, real)))
+            else:
+                files.append((inner, entry.path))
+    return [path for _, path in sorted(files)]
+
+
+def shown_entries(folder: str, on_error: OnError) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            entries = sorted((entry.name, entry.path, entry.is_dir()) for entry in scan)
+            entries = {entry.name: entry for entry in scan}
     except OSError as error:
         if on_error is None:
             raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
-        return on_error(UserError(f"{folder}: {error.strerror}"))
-    names = {name for name, _, _ in entries}
-    if "figures" in names and names & {"config.json", "study.json"}:  # One of our own reports.
-        return
-    for name, path, is_folder in entries:
-        if is_shown(name):
-            yield from walk(path, on_error, (*within, real)) if is_folder else [path]
+        on_error(UserError(f"{folder}: {error.strerror}"))
+        return []
+    is_our_report = "figures" in entries and entries.keys() & {"config.json", "study.json"}
+    return [] if is_our_report else [entries[name] for name in sorted(entries) if is_shown(name)]
 
 
-def find_images(folder: str, on_error: OnError = None) -> tuple[list[str], list[str]]:
+def find_images(folder: str, on_error: OnError = None, scope: Scope = lambda place: ()) -> tuple[list[str], list[str]]:
     """Return the images below `folder`, and the other files."""
     images: list[str] = []
     others: list[str] = []
-    for path in walk(folder, on_error):
+    for path in walk(folder, on_error, scope):
         (images if path.rpartition(".")[2].lower() in ENDINGS or is_image(path) else others).append(path)
     return images, others
+
+
+def class_folder(place: Place) -> Place:
+    """Two classes or splits may link to one folder, and each then has its images."""
+    return place[:2] if place and split_named(place[0]) else place[:1]
 
 
 def split_named(folder: str) -> str | None:
@@ -71,9 +100,14 @@ def split_named(folder: str) -> str | None:
     return next(names, None)
 
 
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, exclude: Sequence[str] = ()) -> Listing:
+    """Sort a folder's images into splits and classes, less those whose path from `root` matches one of `exclude`."""
     prefix = len(os.path.join(root, ""))  # noqa: PTH118
-    images, left_out = ([path[prefix:].replace(os.sep, "/") for path in paths] for paths in find_images(str(root)))
+    found = find_images(str(root), scope=class_folder)
+    images, left_out = ([path[prefix:].replace(os.sep, "/") for path in paths] for paths in found)
+    patterns = [pattern.removeprefix(f"{root}/") for pattern in exclude]  # Messages give paths with the root in front.
+    excluded = {*images} & {*patterns} | {path for pattern in patterns for path in fnmatch.filter(images, pattern)}
+    images = [path for path in images if path not in excluded]
     places = [path.split("/")[:-1] for path in images]
     folders = split_folders(root, places)
     splits: dict[str, Classes] = collections.defaultdict(lambda: collections.defaultdict(list))
@@ -92,12 +126,14 @@ def list_folder(root: Path) -> Listing:
         if path.is_dir() and is_shown(path.name) and path.name not in used
     ]
     if not splits:
-        found = "has images, but no folders of them" if images else "has no images"
-        raise UserError(f"{root} {found}. Put each class's images in a folder named after it.")
+        problem = "has images, but no folders of them" if images else "has no images"
+        raise UserError(f"{root} {problem}. Put each class's images in a folder named after it.")
     return Listing(
         {name: dict(sorted(splits[name].items())) for name in SPLITS if name in splits},
         sorted(left_out),
         sorted(empty) if "train" in splits else [],
+        sorted(excluded),
+        class_depth=2 if folders else 1,
     )
 
 

@@ -7,16 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from resflax.data.near_copies import SIDE
+
+BY_RULE, BLANK, FLATTENED = 1, 2, 4
+"""An image's traits: its pixels depend on the set's `Preparation`, which may have erased its noise or its detail."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stored:
-    """Stands in for an NHWC array of bytes. Each image has its row in `memory`, a digest and its file's path."""
+    """Stands in for an NHWC array of bytes. Each image has a row in `memory`: its pixels, and then its thumbnail."""
 
     memory: mmap.mmap
     image_shape: tuple[int, ...]
     rows: np.ndarray
     digests: np.ndarray
     paths: np.ndarray
+    traits: np.ndarray
+    groups: np.ndarray
+    """A 64-bit number that each image shares with those that it is related to."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -30,14 +38,24 @@ class Stored:
         return len(self.rows)
 
     def __getitem__(self, which: int | slice | np.ndarray) -> np.ndarray:
-        images = np.frombuffer(self.memory, np.uint8).reshape(-1, *self.image_shape).take(self.rows[which], axis=0)
+        pixels = self._read(self.rows[which], slice(-(SIDE**2)))
+        return pixels.reshape(*pixels.shape[:-1], *self.image_shape)
+
+    def thumbnails(self) -> np.ndarray:
+        parts = np.array_split(self.rows, len(self) // 1000 + 1)
+        return np.concatenate([self._read(rows, slice(-(SIDE**2), None)) for rows in parts]).reshape(-1, SIDE, SIDE)
+
+    def _read(self, rows: np.ndarray, columns: slice) -> np.ndarray:
+        table = np.frombuffer(self.memory, np.uint8).reshape(-1, math.prod(self.image_shape) + SIDE**2)
+        found = table[np.asarray(rows), columns]
         if hasattr(mmap, "MADV_DONTNEED"):  # Or every page that was ever read would count as this process's memory.
             self.memory.madvise(mmap.MADV_DONTNEED)
-        return images
+        return found
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         return self[:]
 
     def subset(self, which: slice | np.ndarray) -> "Stored":
         """Select some of the images without reading any."""
-        return Stored(self.memory, self.image_shape, self.rows[which], self.digests[which], self.paths[which])
+        each = self.rows, self.digests, self.paths, self.traits, self.groups
+        return Stored(self.memory, self.image_shape, *(array[which] for array in each))

@@ -7,6 +7,10 @@ import io
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
+from resflax.data.preparation import Preparation
+
+GROUNDS = (255, 0, 128)
+"""White, black and grey, in order of preference."""
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -25,13 +29,14 @@ def orientation(image: Image.Image) -> int:
     return 1
 
 
-def flattened(image: Image.Image) -> Image.Image:
-    """Return a loaded image in 8-bit sRGB, upright, and on white where it is transparent."""
+def flattened(image: Image.Image, rule: Preparation) -> Image.Image:
+    """Return a loaded image in 8-bit sRGB, upright, and on the rule's ground where it is transparent."""
     turn, profile = UPRIGHT.get(orientation(image)), image.info.get("icc_profile")
     if image.mode[0] in "IF":
-        image = to_eight_bits(image)
+        image = by_brightest_pixel(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (ground_for(image, rule),) * 3), image)
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     if profile and (transform := to_srgb(profile, image.mode)):
@@ -41,8 +46,23 @@ def flattened(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale a deep grey image, which `convert` would clip. Only 16-bit files define white, so others go by range."""
+def ground_for(image: Image.Image, rule: Preparation) -> int:
+    """Return the set's ground or, for an RGBA image that would vanish against that, the one that shows it best."""
+    shares = hidden_shares(image) if rule.version > 1 else None
+    return GROUNDS[np.argmin(shares)] if shares and shares[GROUNDS.index(rule.ground)] > 0.9 else rule.ground
+
+
+def hidden_shares(image: Image.Image) -> list[float] | None:
+    """Return the share of what is drawn in an RGBA image that each of `GROUNDS` would hide, or None if it is opaque."""
+    if image.getchannel("A").getextrema() in ((255, 255), (0, 0)):
+        return None
+    pixels = np.asarray(image.resize(np.minimum(image.size, 256).tolist(), Image.Resampling.NEAREST), np.int32)
+    colours, alpha = pixels[..., :3], pixels[..., 3]
+    return [float(alpha[np.abs(colours - ground).max(axis=-1) < 32].sum() / (alpha.sum() or 1)) for ground in GROUNDS]
+
+
+def by_brightest_pixel(image: Image.Image) -> Image.Image:
+    """Scale a deep grey image as version 1 of `Preparation` does. Later versions never pass one here."""
     levels = np.array(image, np.float32)
     top = float(np.nanmax(levels))
     if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from resflax.data.preparation import Preparation
 from resflax.errors import UserError, first_line
 from resflax.models.weights import Arrays, Weights
 
@@ -77,7 +78,9 @@ def convert(theirs: Arrays, path: Path) -> Weights:
         **dict.fromkeys(["model.projection", "model.projection_norm", "model.even_padding"], True),
     }
     side = int(inputs["input_size"][-1])
-    return Weights(arrays, settings, (side, side, 3), tuple(map(str, range(len(theirs.get("fc.weight", ()))))))
+    return Weights(
+        arrays, settings, Preparation((side, side, 3), "crop"), tuple(map(str, range(len(theirs.get("fc.weight", ())))))
+    )
 
 
 def our_name(name: str, path: Path) -> str:

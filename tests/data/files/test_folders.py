@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import unicodedata
 
@@ -139,7 +140,7 @@ def test_an_image_in_both_training_and_test_is_reported(root):
     fill(root / "test", 1, a=2)
     shutil.copy(root / "train/b/4.png", root / "test/a/same.png")
     note, _ = load(root).notes
-    assert "1 of the test images" in note
+    assert "1 of the test images have a copy" in note
     assert "test/a/same.png is train/b/4.png" in note
 
 
@@ -167,6 +168,44 @@ def test_small_images_of_one_size_keep_it(root, sides, expected):
     for seed, side in enumerate(sides):
         fill(root, seed, side, a=1, b=1)
     assert load(root).image_shape == (expected, expected, 3)
+
+
+def test_folders_that_link_to_each_other_give_each_file_once(root):
+    fill(root / "a", **dict.fromkeys("0123456789", 1))
+    fill(root, 1, b=3)
+    for here in range(10):
+        for there in {*range(10)} - {here}:
+            (root / f"a/{here}/to{there}").symlink_to(f"../{there}")
+    (root / "b/self").symlink_to("self")
+    data = load(root)
+    assert sorted(files(data.train) | files(data.test))[:10] == [f"a/{n}/{n}.png" for n in range(10)]
+    assert len(data.train.labels) + len(data.test.labels) == 13
+    assert data.notes[0].endswith(": b/self.")
+
+
+def test_a_damaged_file_can_be_left_out_by_the_path_in_its_message(root):
+    fill(root, a=5, b=5)
+    (root / "a/bad [1].png").write_text("no")
+    with pytest.raises(UserError, match=r"data\.exclude"):
+        load(root)
+    for path in ("a/bad [1].png", root / "a/bad [1].png", "*/bad*"):
+        assert load(root, f"data.exclude={path}").notes[0] == "Left out by data.exclude: a/bad [1].png."
+
+
+@pytest.mark.parametrize(
+    ("mask", "pattern"), [("{}.png", "*.png"), ("{}_mask.png", "*_mask*"), ("gt/{}.png", "*/gt/*")]
+)
+def test_masks_among_the_images_are_refused_with_a_remedy_that_works(root, mask, pattern):
+    for path in [*fill(root, side=24, a=6, b=6).glob("*/*.png")]:
+        Image.open(path).save(path.with_suffix(".jpg"))
+        path.unlink()
+        (path.parent / mask.format(path.stem)).parent.mkdir(exist_ok=True)
+        Image.fromarray(np.indices((24, 24)).max(axis=0) < 5 + int(path.stem)).save(
+            path.parent / mask.format(path.stem)
+        )
+    with pytest.raises(UserError, match=f"looks like the segmentation mask of .*exclude='{re.escape(pattern)}'"):
+        load(root)
+    assert all(path.endswith(".jpg") for path in files(load(root, f"data.exclude={pattern}").train))
 
 
 @pytest.fixture
@@ -207,11 +246,22 @@ def test_the_cache_shrinks_without_disturbing_a_reader(root, cache, decoded):
         next(root.glob(f"*/{index}.png")).unlink()
     assert_current(root)
     assert len(decoded()) == 20
-    assert [path.stat().st_size for path in cache.rglob("*.pixels")] == [6 * 108]
+    assert [path.stat().st_size for path in cache.rglob("*.pixels")] == [6 * (108 + 32 * 32)]
     np.testing.assert_array_equal(reader[:], pixels)
 
 
-@pytest.mark.parametrize(("pattern", "size"), [("*.pixels", 50), ("*.pixels", 5000), ("index.json", 20)])
+def test_damaged_rows_of_the_cache_are_decoded_again(root, cache, decoded):
+    fill(root, a=5, b=5)
+    load(root), decoded()
+    file = next(cache.rglob("*.pixels"))
+    before, content = file.stat(), file.read_bytes()
+    file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_current(root)
+    assert len(decoded()) == 5
+
+
+@pytest.mark.parametrize(("pattern", "size"), [("*.pixels", 50), ("*.pixels", 15000), ("index.json", 20)])
 def test_a_cache_that_was_cut_short_or_left_half_written_mends_itself(root, cache, pattern, size):
     fill(root, a=5, b=5)
     load(root)

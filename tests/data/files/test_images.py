@@ -10,16 +10,17 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from resflax.data.files.images import UnreadableError, read_and_identify, read_image
+from resflax.data.preparation import Preparation
 from resflax.data.resizing import fit_array
 
-SHAPE = (32, 48, 3)
+RULE = Preparation((32, 48, 3))
 COLOURS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [250, 250, 90]]], np.uint8)
 PIXELS = COLOURS.repeat(16, axis=0).repeat(24, axis=1)
 PICTURE = Image.fromarray(PIXELS)
 
 
 def error(path, expected=PIXELS):
-    return np.abs(read_image(str(path), SHAPE).astype(int) - expected).mean()
+    return np.abs(read_image(str(path), RULE).astype(int) - expected).mean()
 
 
 def exif(orientation):
@@ -90,7 +91,7 @@ def test_what_is_transparent_is_white(tmp_path, ending, palette):
 )
 def test_unusual_greys(tmp_path, levels, options, expected):
     Image.fromarray(levels[None]).save(tmp_path / "a", **options)
-    assert read_image(str(tmp_path / "a"), (1, 3, 1)).ravel().tolist() == expected
+    assert read_image(str(tmp_path / "a"), Preparation((1, 3, 1))).ravel().tolist() == expected
 
 
 def test_a_colour_profile_is_applied_and_a_broken_one_is_not(tmp_path):
@@ -102,12 +103,14 @@ def test_a_colour_profile_is_applied_and_a_broken_one_is_not(tmp_path):
         assert error(tmp_path / "a.png") < 1
 
 
-def test_the_centre_is_kept_and_a_file_agrees_with_its_array(tmp_path):
-    wide = np.pad(PIXELS, ((0, 0), (20, 20), (0, 0)))
+@pytest.mark.parametrize(("fit", "margin", "rows"), [("stretch", 12, 32), ("pad", 12, 16), ("crop", 0, 32)])
+def test_each_fit_and_that_a_file_agrees_with_its_array(tmp_path, fit, margin, rows):
+    wide = np.pad(np.full((32, 48, 3), 255, np.uint8), ((0, 0), (24, 24), (0, 0)))
     Image.fromarray(wide).save(tmp_path / "a.png")
-    assert error(tmp_path / "a.png") == 0
-    for shape in [(9, 9, 3), (40, 17, 1)]:
-        np.testing.assert_array_equal(read_image(str(tmp_path / "a.png"), shape), fit_array(wide, shape))
+    found = read_image(str(tmp_path / "a.png"), RULE._replace(fit=fit))[..., 0]
+    assert ((found[16] < 64).sum(), (found[:, 24] > 192).sum()) == (2 * margin, rows)
+    for rule in [Preparation((9, 9, 3), fit), Preparation((40, 17, 1), fit)]:
+        np.testing.assert_array_equal(read_image(str(tmp_path / "a.png"), rule), fit_array(wide, rule))
 
 
 @pytest.mark.parametrize("size", [(48, 32), (1500, 1000)])
@@ -117,7 +120,8 @@ def test_copies_share_a_digest_at_any_shape(tmp_path, size):
     picture.save(tmp_path / "tagged.jpg", "MPO", exif=exif(1), save_all=True, append_images=[PICTURE])
     ImageOps.mirror(picture).save(tmp_path / "other.jpg")
     small, large = (
-        [read_and_identify(str(tmp_path / name), (side, side, 3))[1] for name in names] for side in (8, 600)
+        [read_and_identify(str(tmp_path / name), Preparation((side, side, 3))).digest for name in names]
+        for side in (8, 600)
     )
     assert small == large
     assert small[0] == small[1] != small[2]
@@ -147,7 +151,7 @@ def png_header(width, height):
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, cause):
     (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(UnreadableError, match=f"a.png: .*{cause}"):
-        read_image(str(tmp_path / "a.png"), SHAPE)
+        read_image(str(tmp_path / "a.png"), RULE)
 
 
 def test_half_a_jpeg_and_a_pipe_are_refused(tmp_path):
@@ -156,4 +160,4 @@ def test_half_a_jpeg_and_a_pipe_are_refused(tmp_path):
     os.mkfifo(tmp_path / "b.jpg")
     for name, cause in [("a.jpg", "truncated"), ("b.jpg", "not a regular file")]:
         with pytest.raises(UnreadableError, match=cause):
-            read_image(str(tmp_path / name), SHAPE)
+            read_image(str(tmp_path / name), RULE)
