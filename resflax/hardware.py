@@ -24,7 +24,7 @@ from resflax.ops.fast import winograd
 from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 from resflax.runtime import onednn
-from resflax.runtime.cache import cache_dir
+from resflax.runtime.cache import cache_dir, replace_damaged_programs
 
 TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
 
@@ -195,6 +195,7 @@ def prepare_process() -> None:
     """
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        replace_damaged_programs(cache_dir() / "compiled")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not has_nvidia_gpu() and platform.libc_ver()[0] == "glibc":
         # Each step allocates its activations afresh. By default glibc hands them back to the kernel, and the next

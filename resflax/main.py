@@ -1,8 +1,8 @@
 """The command line: flags in, one command out."""
 
 import argparse
+import errno
 import io
-import os
 import shlex
 import sys
 import traceback
@@ -15,6 +15,7 @@ from resflax.cli.flags import parse_flags
 from resflax.config.loading import allow_imports_from, get_config, overridden
 from resflax.config.studies import plan_study
 from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, StoppedError, UserError
+from resflax.runtime.streams import discard, print_if_open
 
 if TYPE_CHECKING:
     from resflax.inference.classifier import Classifier
@@ -121,15 +122,19 @@ def run(argv: list[str]) -> int:
     except tuple(EXIT_STATUS) as error:
         if wants_tracebacks():
             traceback.print_exc()
-        print(f"resflax: {error}", file=sys.stderr)
+        print_if_open(f"resflax: {error}", sys.stderr)
         return next(status for kind, status in EXIT_STATUS.items() if isinstance(error, kind))
-    except BrokenPipeError:  # As under `| head`. Python would try to flush the rest when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As under `| head`.
+        discard(sys.stdout)
         return 1
     except KeyboardInterrupt:
         print("resflax: Interrupted.", file=sys.stderr)
         return 1
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            print_if_open(f"resflax: Cannot write {error.filename or 'the output'}: {error.strerror}.", sys.stderr)
+            discard(sys.stdout)
+            return EXIT_STATUS[UserError]
         traceback.print_exc()
         return 1
     return 0

@@ -1,5 +1,6 @@
 """`resflax train` and `resflax resume`."""
 
+import sys
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -12,6 +13,7 @@ from resflax.runs.saved_code import Permission
 from resflax.runs.spec import RunSpec, specify
 from resflax.runtime import hosts
 from resflax.runtime.signals import stop_on_signal
+from resflax.runtime.streams import print_if_open
 from resflax.training.class_metrics import is_uneven
 
 
@@ -26,6 +28,6 @@ def resume(workdir: str, permission: Permission) -> None:
 def train_and_print(spec: RunSpec, workdir: Workdir) -> None:
     result = run_experiment(spec, workdir, signals=stop_on_signal())
     if hosts.is_host0():
-        print(headline(result.summary, result.workdir))
+        print_if_open(headline(result.summary, result.workdir), sys.stdout)
         if is_uneven(spec.data.train.labels, spec.data.test.labels) and (line := balance_of(result.summary)):
-            print(line)
+            print_if_open(line, sys.stdout)

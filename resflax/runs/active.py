@@ -27,7 +27,7 @@ from resflax.runs.metrics import MetricsWriter
 from resflax.runs.profile import write_profile
 from resflax.runs.progress import Progress, from_items, to_items
 from resflax.runs.spec import RunSpec
-from resflax.runs.stopping import Callback, Callbacks, is_out_of_patience
+from resflax.runs.stopping import Callback, Callbacks, Patience
 from resflax.runs.weights import kept_epochs, save_weights
 from resflax.runtime import hosts
 from resflax.runtime.devices import on_host
@@ -58,6 +58,7 @@ class ActiveRun:
         self, spec: RunSpec, workdir: Workdir, callbacks: Callbacks, signals: Signals, held: contextlib.ExitStack
     ) -> None:
         self.spec, self._callbacks, self._signals, self._held = spec, callbacks, signals, held
+        self._patience = Patience(spec.config.train.patience)
         self.step, self.progress, self._clock = 0, Progress(), time.perf_counter()
         self.folder = RunFolder(Location.of(workdir or hosts.broadcast_from_host0(lambda: default_workdir(spec))))
         self.result = self._saved_result()
@@ -108,7 +109,7 @@ class ActiveRun:
     def stopped_by(self) -> str | None:
         """Return `patience` or `callback` if one of those has ended the run before its last epoch."""
         train, epochs = self.spec.config.train, len(self.history)
-        if epochs < train.epochs and is_out_of_patience(self.history, train.patience):
+        if epochs < train.epochs and self._patience.has_run_out(self.history):
             return "patience"
         return "callback" if epochs < train.epochs and epochs == self._callbacks.stop_epoch else None
 
@@ -147,7 +148,8 @@ class ActiveRun:
         """Record the epoch that has just ended, and keep its weights if they are the best or are asked for."""
         self._require_finite(metrics.get("validation_loss", metrics.get("test_loss", 0)))
         epoch, accuracy = len(self.history) + 1, metrics.get("validation_accuracy")
-        if accuracy is not None and all(accuracy >= row["validation_accuracy"] for row in self.history):
+        best = self.progress.best_epoch
+        if accuracy is not None and (not best or accuracy >= self.history[best - 1]["validation_accuracy"]):
             self.progress.best, self.progress.best_epoch = on_host(state.eval_variables), epoch
         finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # For JSON.
         self.history.append({"epoch": epoch, "step": self.step, **finite, "train_seconds": self.progress.train_seconds})
@@ -191,7 +193,7 @@ class ActiveRun:
         return items
 
     def _publish(self, new_rows: list[Row]) -> None:
-        self._metrics.write(self.history)
+        self._metrics.add(new_rows)
         for row in new_rows:
             self._display.add_row(row)
         self._callbacks.show(self.history)

@@ -50,7 +50,15 @@ class RunFolder:
         return ((self.path / "diverged.json").read_json() or {}).get("message")
 
     def history(self) -> list[Row]:
-        return [json.loads(line) for line in ((self.path / "metrics.jsonl").read() or b"").splitlines()]
+        """Return the rows of `metrics.jsonl`. While a run trains, a last line with no ending is still being written."""
+        summary, file = self.summary(), self.path / "metrics.jsonl"
+        content = file.read() or b""
+        with contextlib.suppress(ValueError, KeyError, TypeError, IndexError):
+            rows = [json.loads(line) for line in (content if summary else content.rpartition(b"\n")[0]).splitlines()]
+            if not summary or rows[-1]["step"] == summary["steps"]:
+                return rows
+        remedy = "Restore it, or delete summary.json and run again" if summary else "Resume the run"
+        raise UserError(f"{file} is damaged or cut short. {remedy}, which writes it anew from the checkpoint.")
 
     def differences(self, wanted: Record) -> list[str]:
         """Name each way in which the run here, if there is one, is not the run of `wanted`."""

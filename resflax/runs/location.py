@@ -102,6 +102,12 @@ class Location:
             finally:
                 partial.unlink(missing_ok=True)
 
+    def append(self, content: bytes) -> None:
+        """Add to the end of a file on a disk. A bucket cannot do this."""
+        self.before_change()
+        with self._explaining("write"), self.fs.open(self.path, "ab") as file:
+            file.write(content)
+
     def write_json(self, content: Any) -> None:
         self.write(json.dumps(content, indent=2) + "\n")
 

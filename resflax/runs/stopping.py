@@ -12,11 +12,21 @@ from resflax.runtime import hosts
 Callback = Callable[[dict[str, Any]], Any]
 
 
-def is_out_of_patience(history: list[Row], patience: int | None) -> bool:
-    """Return True if the last `patience` epochs have not raised the best validation accuracy."""
-    if not (patience and history):
-        return False
-    return len(history) - 1 - int(np.argmax([row["validation_accuracy"] for row in history])) >= patience
+class Patience:
+    """Early stopping. It reads each row of a growing history once."""
+
+    def __init__(self, epochs: int | None) -> None:
+        self._epochs, self._read, self._best, self._gained_at = epochs, 0, -1.0, 0
+
+    def has_run_out(self, history: list[Row]) -> bool:
+        """Return True if the last so many epochs have not raised the best validation accuracy."""
+        if not self._epochs:
+            return False
+        for row in history[self._read :]:
+            self._read += 1
+            if row["validation_accuracy"] > self._best:
+                self._best, self._gained_at = row["validation_accuracy"], self._read
+        return self._read - self._gained_at >= self._epochs
 
 
 class Callbacks:

@@ -3,9 +3,8 @@
 import logging
 import sys
 
-from tqdm import tqdm
-
 from resflax.runtime import hosts
+from resflax.runtime.streams import print_if_open
 
 
 class AboveProgressBar(logging.Handler):
@@ -13,7 +12,7 @@ class AboveProgressBar(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         is_plain = in_notebook() and record.levelno < logging.WARNING
-        tqdm.write(record.getMessage(), file=sys.stdout if is_plain else sys.stderr)
+        print_if_open(record.getMessage(), sys.stdout if is_plain else sys.stderr)
 
 
 logger = logging.getLogger("resflax")

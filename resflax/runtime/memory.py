@@ -4,30 +4,38 @@ import contextlib
 from collections.abc import Iterator
 
 import jax
+from ml_collections import ConfigDict
 
 from resflax.errors import UserError, first_line
 
 GIB = 2**30
 SMALLER_DATA = "Set data.stream=True, or lower data.image_size."
+SMALLER_MODEL = "Lower model.widths, model.depth or data.image_size."
 
 
 def require_memory(
-    step: jax.stages.Compiled, device: str, memory: int | None, batch_size: int, accumulate: int, devices: int
+    step: jax.stages.Compiled, device: str, memory: int | None, train: ConfigDict, devices: int, weights: int, data: int
 ) -> None:
-    """Refuse a step that cannot fit. On a CPU, running it would have the kernel kill the process without a word."""
+    """Refuse a step that cannot fit. On a CPU, running it would have the kernel kill the process without a word.
+
+    `weights` and `data` are the bytes of the parameters, and of the images that streaming would take off the device.
+    """
     sizes = step.memory_analysis()
     if sizes is None or memory is None:
         return
     resident, working = sizes.argument_size_in_bytes, sizes.temp_size_in_bytes
     if resident + working <= memory:
         return
-    room = memory - resident
-    fitting = (parts for parts in range(2 * accumulate, batch_size + 1) if working * accumulate / parts < 0.8 * room)
-    parts = next((parts for parts in fitting if batch_size // devices % parts == 0), None)
-    remedy = f"Set train.accumulate={parts} to take each batch in parts, or lower train.batch_size." if parts else None
+    # Gradient accumulation shrinks the activations, and keeps a second copy of the gradients.
+    room, activations = memory - resident - 2 * weights, max(working - weights, 0) * train.accumulate
+    fitting = (n for n in range(2 * train.accumulate, train.batch_size + 1) if activations / n < 0.8 * room)
+    if parts := next((parts for parts in fitting if train.batch_size // devices % parts == 0), None):
+        remedy = f"Set train.accumulate={parts} to take each batch in parts, or lower train.batch_size."
+    else:
+        remedy = SMALLER_DATA if activations / train.batch_size < 0.8 * (room + data) else SMALLER_MODEL
     raise UserError(
-        f"A step at batch {batch_size:,} needs {(resident + working) / GIB:,.1f} GiB, and the {device} has"
-        f" {memory / GIB:,.1f}. {remedy or SMALLER_DATA}"
+        f"A step at batch {train.batch_size:,} needs {(resident + working) / GIB:,.1f} GiB, and the {device} has"
+        f" {memory / GIB:,.1f}. Its weights alone take {weights / GIB:,.1f}. {remedy}"
     )
 
 

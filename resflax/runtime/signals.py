@@ -8,12 +8,14 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def stop_on_signal() -> Iterator[threading.Event]:
-    """Turn Ctrl-C or SIGTERM into a request to save and stop. A second Ctrl-C stops at once.
+    """Turn Ctrl-C, SIGTERM or SIGHUP into a request to save and stop. A second Ctrl-C stops at once.
 
     A second SIGTERM changes nothing, because a scheduler and the shell that it started may each send one.
     """
     stop = threading.Event()
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
+        previous[signal.SIGHUP] = signal.getsignal(signal.SIGHUP)
 
     def request_stop(*_: object) -> None:
         stop.set()

@@ -16,7 +16,7 @@ from resflax.models.weights import by_name
 from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
 from resflax.training.batches import Chunk, first_chunk, get_batch
-from resflax.training.initialize import state_shapes
+from resflax.training.initialize import count_parameters, state_shapes
 from resflax.training.metrics import add_metrics
 from resflax.training.optimizers import require_rate_outside_state
 from resflax.training.program import Program
@@ -65,10 +65,11 @@ def trace_steps(task: Task) -> list[Program]:
 
 def compile_steps(task: Task) -> None:
     """Compile the steps now, which keeps compilation out of the training clock, and refuse one that cannot fit."""
-    train, device = task.config.train, task.hardware
+    train, device, weights = task.config.train, task.hardware, 4 * count_parameters(task)
+    data = 0 if task.streams else task.data.train.images.nbytes
     for step in trace_steps(task):
         if compiled := step.compile():
-            require_memory(compiled, device.name, device.memory, train.batch_size, train.accumulate, task.devices.count)
+            require_memory(compiled, device.name, device.memory, train, task.devices.count, weights, data)
 
 
 def program_text(task: Task) -> str:

@@ -1,15 +1,16 @@
 """Runs a network over images, with each counted exactly once. Training, `evaluate` and `predict` all evaluate here."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from resflax.data.dataset import Shape
+from resflax.data.preparation import Shape
 from resflax.hardware import Hardware, is_debugging
 from resflax.models.network import Network, Variables, logits_in
 from resflax.ops.arrays import Features, Images
@@ -24,8 +25,15 @@ class Metrics(NamedTuple):
 
     @classmethod
     def of(cls, logits: np.ndarray, labels: np.ndarray) -> "Metrics":
-        losses = np.asarray(jax.jit(cross_entropy)(logits, labels), np.float64)
+        parts = [jax.jit(cross_entropy)(logits[rows], labels[rows]) for rows in row_blocks(logits)]
+        losses = np.concatenate(jax.device_get(parts), dtype=np.float64)
         return cls(float(losses.mean()), float(np.mean(logits.argmax(axis=-1) == labels)))
+
+
+def row_blocks(logits: np.ndarray) -> list[slice]:
+    """Cut the rows into blocks, so that with many classes no working copy is as large as all the logits."""
+    rows = max(2**22 // logits.shape[1], 1)
+    return [slice(start, start + rows) for start in range(0, len(logits), rows)]
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -102,20 +110,35 @@ class Evaluator:
         self, variables: Variables, images: Any, between: Callable[[], None] = lambda: None, size: int | None = None
     ) -> Logits:
         """Return the logits of `images` on the devices, in memory or on disk. Call `between` after each batch."""
-        size, found = size or self.size_for(len(images)), []
-        with jax.default_matmul_precision(self._precision):
+        size, count = size or self.size_for(len(images)), len(self.views)
+
+        def each_batch() -> Iterator[tuple[slice, View, jax.Array]]:
             for start in range(0, len(images), size):
                 if isinstance(images, jax.Array):
                     batch = self._batch_from(images, start, size)
                 else:
                     batch = self._devices.put_sharded(images[np.arange(start, start + size).clip(max=len(images) - 1)])
                 for view in self.views:
-                    found.append(self._step(variables, batch if view == View() else self._show(batch, view)))
-                    jax.block_until_ready(found[-2:-1])  # Stay one batch ahead of the device, and no more.
+                    shown = batch if view == View() else self._show(batch, view)
+                    yield slice(start, start + size), view, self._step(variables, shown)
                     between()
-        count, found = len(self.views), jax.device_get(found)
-        plain, *others = (np.concatenate(found[view::count])[: len(images)] for view in range(count))
-        return Logits(plain, sum(others, plain) / count)
+
+        found = None
+        with jax.default_matmul_precision(self._precision):
+            # Taking them in pairs keeps one batch ahead of the device, and no more.
+            for current, _ in itertools.pairwise(itertools.chain(each_batch(), [None])):
+                assert current
+                rows, view, logits = current
+                if found is None:
+                    plain = np.empty((len(images), logits.shape[1]), logits.dtype)
+                    found = Logits(plain, plain if count == 1 else np.zeros_like(plain))
+                values = np.asarray(logits)[: len(found.plain[rows])]
+                if view == View():
+                    found.plain[rows] = values
+                if count > 1:
+                    found.mean[rows] += values
+        assert found
+        return Logits(found.plain, np.divide(found.mean, count, out=found.mean))
 
     def _step(self, variables: Variables, batch: Images) -> Features:
         if is_debugging():

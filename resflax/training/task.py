@@ -190,6 +190,8 @@ def require_fit(config: ConfigDict, data: Dataset) -> None:
         raise UserError(
             f"train.batch_size is {config.train.batch_size:,}; lower it to the {examples:,} training images."
         )
+    if config.train.epochs * (examples // config.train.batch_size) >= 2**31:
+        raise UserError(f"This run would take over {2**31 - 1:,} steps. Lower train.epochs.")
     if config.train.patience and not data.validation:
         raise UserError(
             "train.patience needs a validation split, since the test set must choose nothing. Set data.validation_size."

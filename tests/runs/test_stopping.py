@@ -9,7 +9,7 @@ import pytest
 import resflax
 from resflax.main import main
 from resflax.models.weights import weights_sha256
-from resflax.runs.stopping import is_out_of_patience
+from resflax.runs.stopping import Patience
 from tests.helpers import DATA, complete, contents, interrupt, task_for, tiny, untimed
 
 
@@ -70,7 +70,7 @@ def test_a_callback_that_fails_loses_nothing(tmp_path, whole):
     ("accuracies", "expected"), [([5, 4], False), ([5, 4, 5], True), ([5, 4, 6, 6], False), ([1, 5, 4, 3], True)]
 )
 def test_patience_counts_the_epochs_since_the_last_gain(accuracies, expected):
-    assert is_out_of_patience([{"validation_accuracy": value} for value in accuracies], 2) == expected
+    assert Patience(2).has_run_out([{"validation_accuracy": value} for value in accuracies]) == expected
 
 
 def test_early_stopping_ends_the_run_for_good(tmp_path):

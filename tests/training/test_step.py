@@ -93,7 +93,7 @@ def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
     sizes = trace_steps(compiled(None))[0].compile().memory_analysis()
     with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=4"):
         compiled(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes // 2)
-    with pytest.raises(UserError, match=r"lower data\.image_size"):
+    with pytest.raises(UserError, match=r"Lower model\.widths"):
         compiled(1000)
 
 
