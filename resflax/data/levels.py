@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -33,12 +34,22 @@ def measured(values: np.ndarray) -> np.ndarray:
 
 
 def extremes(values: np.ndarray) -> np.ndarray:
-    """Return each channel's lowest and highest value in an HWC image, but for a few hot or dead pixels at each end."""
+    """Return each channel's lowest and highest value in an HWC image, but for a few hot or dead pixels at each end.
+
+    A spot that covers 2x2 pixels, such as a star or a cell, counts however rare it is.
+    """
     found = np.full((2, values.shape[-1]), np.nan)
     for channel, plane in enumerate(np.moveaxis(values, -1, 0)):
-        if len(plane := plane[measured(plane)]):
-            few = min(max(3, len(plane) // 2000), len(plane) // 50)
-            found[:, channel] = np.partition(plane, (few, -1 - few))[[few, -1 - few]]
+        is_measured = measured(plane)
+        if len(known := plane[is_measured]):
+            few = min(max(3, len(known) // 2000), len(known) // 50)
+            low, high = np.partition(known, (few, -1 - few))[[few, -1 - few]]
+            plane = np.where(is_measured, plane, low)
+            corners = plane[1:, 1:], plane[1:, :-1], plane[:-1, 1:], plane[:-1, :-1]
+            found[:, channel] = (
+                reduce(np.maximum, corners).min(initial=low),
+                reduce(np.minimum, corners).max(initial=high),
+            )
     return found
 
 
@@ -65,10 +76,15 @@ def rounded_out(low: float, high: float, kind: str) -> tuple[float, float]:
 
 
 def range_for(values: np.ndarray, rule: Preparation) -> Range:
-    """Return the set's range. A kind of image that the set did not have is read as a viewer would read it."""
+    """Return the set's range. A kind of image that the set did not have takes it if it fits, or else a viewer's."""
     if kind_of(values) in rule.ranges:
         return rule.ranges[kind_of(values)] or choose_range([extremes(values)], kind_of(values))
-    top = 65535 if values.dtype == np.uint16 else np.nan_to_num(extremes(values)[1]).max()
+    least, most = np.nan_to_num(extremes(values))
+    for low, high in (np.array(ends) for ends in rule.ranges.values() if ends and len(ends[0]) in (1, len(most))):
+        span = high - low
+        if ((low - span < least) & (most < high + span)).all() and (most - least > span / MANY_LEVELS).any():
+            return [low.tolist(), high.tolist()]
+    top = 65535 if values.dtype == np.uint16 else most.max()
     return [[0], [1 if kind_of(values) == "float" and top < 2 else 255 if top < 272 else max(top, 65535)]]
 
 
@@ -81,7 +97,9 @@ def to_bytes(values: np.ndarray, rule: Preparation) -> tuple[np.ndarray, Loss]:
         raise ValueError(f"it has {values.shape[-1]} channels, and the model takes {len(low)}")
     levels = (np.where(measured(values), values, low) - low) * (255 / (high - low))
     pixels = np.rint(levels.clip(0, 255)).astype(np.uint8)
-    if np.diff(extremes(pixels), axis=0).max() > FEW_LEVELS or len(np.unique(levels)) < MANY_LEVELS:
+    # With no range from training, 12 bits in a 16-bit file would pass for a dark picture.
+    too_few = FEW_LEVELS if kind_of(values) in rule.ranges else MANY_LEVELS
+    if np.diff(extremes(pixels), axis=0).max() > too_few or len(np.unique(levels)) < MANY_LEVELS:
         return pixels, Loss.NONE
     least, most = np.nan_to_num(extremes(values))
     margin = (high - low) / 50

@@ -15,7 +15,7 @@ from PIL import Image
 from resflax.runtime.cache import remembered
 from resflax.runtime.threads import CORES, ahead
 
-VERSION = 2
+VERSION = 3
 """Raise this when the search changes."""
 SIDE = 32
 """Of a thumbnail."""
@@ -58,14 +58,33 @@ def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> NearCopies:
         groups, alike = list[int](), list[int]()
         for start in range(0, len(labels), LIMIT):
             run = slice(start, start + LIMIT)
-            matches = likeliest_matches(thumbnails[run])
-            found = distinct_clusters(matches, distances(thumbnails[run], matches), labels[run])
+            contents, plain = without_common_frame(thumbnails[run], labels[run]), plainness(thumbnails[run])
+            matches = likeliest_matches(contents)
+            distance = distances(contents, matches) * np.minimum(plain[:, None], plain[matches])
+            found = distinct_clusters(matches, distance, labels[run])
             groups, alike = groups + (start + found.groups).tolist(), alike + found.alike_classes
         return groups, alike
 
     hashes = [hashlib.sha256(np.ascontiguousarray(array)).hexdigest() for array in (thumbnails, labels)]
     groups, alike = remembered(["near copies", VERSION, LIMIT, hashes], search)
     return NearCopies(np.array(groups), alike)
+
+
+def without_common_frame(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Take out a pattern that dominates every class, such as a scanner's round border or the jig that holds a part."""
+    sample = slice(None, None, len(labels) // 2000 + 1)
+    details, frame = detail(thumbnails[sample]).astype(float), thumbnails[sample].mean(axis=0)
+    pattern = detail(frame[None])[0].astype(float)
+    lengths = np.linalg.norm(details, axis=(1, 2)) * np.linalg.norm(pattern)
+    likeness, classes = np.tensordot(details, pattern) / lengths.clip(1), np.unique(labels[sample])
+    if len(classes) < 2 or min(np.median(likeness[labels[sample] == label]) for label in classes) < 0.7:
+        return thumbnails
+
+    def less_frame(part: np.ndarray) -> np.ndarray:
+        shares = np.tensordot(band_pass(part), pattern) / np.tensordot(band_pass(frame), pattern)
+        return np.rint(part - shares[:, None, None] * frame).astype(np.int16)
+
+    return np.concatenate([*map(less_frame, pieces(thumbnails))])
 
 
 def likeliest_matches(thumbnails: np.ndarray) -> np.ndarray:
@@ -101,17 +120,21 @@ def distances(thumbnails: np.ndarray, matches: np.ndarray) -> np.ndarray:
         a, b = (np.sqrt(np.vecdot(x, x), dtype=np.float64).clip(1) for x in (shifted, centres))
         return 1 - (shifted @ centres.mT / a[:, :, None] / b[:, None]).max(axis=1)
 
-    found, plain = [*ahead(measure, pieces(np.arange(len(matches)), 32), CORES)], plainness(thumbnails)
-    return np.concatenate(found) * np.minimum(plain[:, None], plain[matches])
+    return np.concatenate([*ahead(measure, pieces(np.arange(len(matches)), 32), CORES)])
 
 
 def detail(thumbnails: np.ndarray) -> np.ndarray:
-    """Return the difference of two blurs, which leaves out both noise and shading, scaled to fill a byte."""
+    """Return each thumbnail's `band_pass`, scaled to fill a byte."""
+    band = band_pass(thumbnails)
+    return np.rint(127 * band / np.abs(band).max(axis=(1, 2), keepdims=True).clip(0.5)).astype(np.int8)
+
+
+def band_pass(thumbnails: np.ndarray) -> np.ndarray:
+    """Return the difference of two blurs, which leaves out both noise and shading."""
     from scipy import ndimage
 
     fine, coarse = (ndimage.gaussian_filter1d(np.eye(SIDE), sigma, axis=0) for sigma in (0.7, 2))
-    band = fine @ thumbnails @ fine.T - coarse @ thumbnails @ coarse.T
-    return np.rint(127 * band / np.abs(band).max(axis=(1, 2), keepdims=True).clip(0.5)).astype(np.int8)
+    return fine @ thumbnails @ fine.T - coarse @ thumbnails @ coarse.T
 
 
 def plainness(thumbnails: np.ndarray) -> np.ndarray:

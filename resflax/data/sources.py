@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from resflax.data.arrays import from_arrays, read_npz, read_npz_for_evaluation
-from resflax.data.dataset import Dataset, Split, require_classes, select
+from resflax.data.dataset import Dataset, Split, name_some, require_classes, select
 from resflax.data.files.folders import load_folder, load_folder_for_evaluation
 from resflax.data.files.notes import notes_on_copies
 from resflax.data.files.stored import Stored
@@ -74,11 +74,11 @@ def with_validation(whole: Dataset, data: ConfigDict, is_published: bool) -> Dat
     else:
         held = evenly_picked(labels, size)
     if not held.any():
-        raise UserError(
-            "data.validation_size cannot hold anything out, because all the images of each class are related."
-        )
+        raise UserError("data.validation_size can hold nothing out: the training images of each class are all related.")
     train, validation = whole.train.take(~held), whole.train.take(held)
     require_classes(whole.train, train, whole.class_names, f"data.validation_size={size}", "Lower it")
+    if missing := [whole.class_names[c] for c in np.setdiff1d(labels[evenly_picked(labels, size)], validation.labels)]:
+        notes += (f"The validation split has no image of {name_some(missing)}, whose groups are too large for it.",)
     indices = None if isinstance(images, Stored) else np.flatnonzero(~held).astype(np.int32)
     return dataclasses.replace(whole, train=train, validation=validation, train_indices=indices, notes=notes)
 

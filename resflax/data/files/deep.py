@@ -11,14 +11,22 @@ from resflax.data.files.viewing import orientation
 FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """By EXIF orientation: the axes to reverse, once those from 5 on have had their rows and columns exchanged."""
 MIN_IS_WHITE, MIN_IS_BLACK, RGB = 0, 1, 2
+UNASSOCIATED_ALPHA = 2
+"""Many programs give this mark to any fourth band, such as near infrared."""
 
 
 class Deep(NamedTuple):
     values: np.ndarray
     """Upright, and HWC."""
-    alpha: np.ndarray | None = None
-    """In bytes, with one channel."""
+    opaque: float = 0
+    """If the file calls its last channel alpha, the highest value of that."""
     profile: bytes | None = None
+
+    def split(self, channels: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the values, and any alpha in bytes. To a model that takes all the `channels`, alpha is one of them."""
+        if not self.opaque or self.values.shape[-1] == channels:
+            return self.values, None
+        return self.values[..., :-1], np.rint(np.clip(self.values[..., -1:] / self.opaque, 0, 1) * 255).astype(np.uint8)
 
 
 def is_tiff(start: bytes) -> bool:
@@ -40,6 +48,7 @@ def read_tiff(file: IO[bytes], max_values: int) -> Deep | None:
         colours = 3 if page.photometric == RGB else 1
         has_alpha = page.samplesperpixel == colours + 1 and any(page.extrasamples)
         is_plain = page.samplesperpixel == colours + has_alpha and "C" not in axes and page.dtype in (np.uint8, bool)
+        is_plain = is_plain and not (has_alpha and page.extrasamples[0] == UNASSOCIATED_ALPHA)
         if is_plain or page.photometric not in (MIN_IS_WHITE, MIN_IS_BLACK, RGB):
             return None
         if math.prod(series.shape) > max_values:
@@ -80,8 +89,20 @@ def read_deep(image: Image.Image, file: IO[bytes] | None = None) -> Deep | None:
 
 
 def assembled(values: np.ndarray, opaque: float, turn: Any, profile: bytes | None) -> Deep:
-    """Turn the values upright. If `opaque` is not zero, the last channel is alpha, and that is its highest value."""
-    values = np.flip(values.swapaxes(0, 1) if turn in (5, 6, 7, 8) else values, FLIPS.get(turn, ()))
-    if not opaque:
-        return Deep(values, None, profile)
-    return Deep(values[..., :-1], np.rint(np.clip(values[..., -1:] / opaque, 0, 1) * 255).astype(np.uint8), profile)
+    return Deep(
+        np.flip(values.swapaxes(0, 1) if turn in (5, 6, 7, 8) else values, FLIPS.get(turn, ())), opaque, profile
+    )
+
+
+def frames_in(path: str) -> int:
+    """Count the slices or times in a TIFF file, of which only the first is read."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+    is_channels = series.axes == "QYX"
+    return (
+        1
+        if is_channels
+        else math.prod(n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in "CSYX")
+    )

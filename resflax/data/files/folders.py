@@ -9,7 +9,7 @@ from resflax.data.dataset import Dataset, Split, name_some, require_classes
 from resflax.data.files.groups import grouped
 from resflax.data.files.listing import Classes, Listing, list_folder
 from resflax.data.files.masks import refuse_masks
-from resflax.data.files.notes import notes_on_flattening, notes_on_listing, notes_on_preparation
+from resflax.data.files.notes import notes_on_flattening, notes_on_listing, notes_on_preparation, notes_on_stacks
 from resflax.data.files.store import decode_all
 from resflax.data.files.stored import Stored
 from resflax.data.files.survey import choose_preparation
@@ -32,6 +32,7 @@ def load_folder(
     labels = {split: labels_of(classes, names) for split, classes in listing.splits.items()}
     whole = Split(decode_all(root, paths, rule), np.concatenate([*labels.values()]))
     notes = notes_on_listing(root, listing) + notes_on_preparation(rule) + notes_on_flattening(root, whole, names, rule)
+    notes += notes_on_stacks(root, paths)
     inner_paths = [path.split("/", listing.class_depth)[-1] for path in paths]
     whole, group_notes = grouped(whole, inner_paths, subjects, near_copies)
     places = np.repeat([*labels], [len(part) for part in labels.values()])

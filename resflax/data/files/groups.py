@@ -13,8 +13,8 @@ from resflax.data.files.stored import Stored
 from resflax.data.near_copies import LIMIT, connected, near_copies
 from resflax.errors import UserError
 
-FEWEST_SUBJECTS = 4
-"""With fewer sub-folders in a class, holding one out would take more than a quarter of it."""
+FEWEST_SUBJECTS = 3
+"""With fewer sub-folders in a class, holding one out would take half of it."""
 
 
 def grouped(whole: Split, inner_paths: list[str], subjects: str | bool, find_near: bool) -> tuple[Split, list[str]]:
@@ -111,5 +111,6 @@ def by_folder(paths: list[str], labels: np.ndarray) -> tuple[list[str], list[str
         return place[depth] if depth < len(place) else ""
 
     few = sorted({name for level in levels.values() for names in level.values() if len(names) > 1 for name in names})
-    note = f"These sub-folders are too few to split by, so any of them can lie on both sides: {list_some(few)}."
+    note = f"These sub-folders are too few to split by, so each can lie on both sides: {list_some(few)}."
+    note += " If they are subjects, add a test folder. If they are the classes, put them on the outside."
     return [*map(subject, labels.tolist(), places)], [note] if few and not known else []

@@ -59,7 +59,8 @@ def prepare(image: Image.Image | Deep, rule: Preparation) -> np.ndarray:
     """Bring an image to the network's input, and refuse one whose detail that would erase."""
     viewed, loss = as_viewed(image, rule)
     if isinstance(image, Deep) and loss == Loss.DETAIL:
-        (low, high), (black, white) = ends_of(extremes(image.values)), ends_of(range_for(image.values, rule))
+        values, _ = image.split(rule.shape[-1])
+        (low, high), (black, white) = ends_of(extremes(values)), ends_of(range_for(values, rule))
         raise FlattenedError(
             f"its values of {low:.6g} to {high:.6g} come out flat in the model's range of {black:.6g} to {white:.6g}"
         )
@@ -98,7 +99,7 @@ def read_and_identify(path: str, rule: Preparation) -> Decoded:
 def hidden_content(image: Image.Image | Deep) -> np.ndarray | None:
     """Return all the values of a deep or transparent image, and None for one that holds only what a viewer shows."""
     if isinstance(image, Deep):
-        return image.values if image.alpha is None else np.concatenate([image.values, image.alpha], -1)
+        return image.values
     pixels = np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
     return pixels if pixels is not None and pixels[..., 3].min() < 255 else None
 
@@ -179,12 +180,13 @@ def as_viewed(image: Image.Image | Deep, rule: Preparation) -> tuple[Image.Image
         image.draft(None, (rule.draft_side,) * 2)
         image.load()
         return flattened(image, rule), Loss.NONE
-    pixels, loss = to_bytes(image.values, rule)
+    values, alpha = image.split(rule.shape[-1])
+    pixels, loss = to_bytes(values, rule)
     if (channels := pixels.shape[-1]) not in MODES:
         if channels != rule.shape[-1]:
             raise ValueError(f"it has {channels} channels, and the model takes {rule.shape[-1]}")
         return pixels, loss
-    pixels = pixels if image.alpha is None else np.concatenate([pixels, image.alpha], -1)
+    pixels = pixels if alpha is None else np.concatenate([pixels, alpha], -1)
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     picture.info["icc_profile"] = image.profile
     return flattened(picture, rule), loss

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from resflax.data.dataset import Dataset, Split, list_some
+from resflax.data.files.deep import frames_in, is_tiff
 from resflax.data.files.listing import Listing
 from resflax.data.files.stored import BLANK, FLATTENED, Stored
 from resflax.data.preparation import Preparation
@@ -27,17 +28,24 @@ def notes_on_listing(root: Path, listing: Listing) -> list[str]:
     return [f"{heading}: {list_some(items)}." for heading, items in found.items() if items]
 
 
+def notes_on_stacks(root: Path, paths: Sequence[str]) -> list[str]:
+    """Say so if the first file, which stands for the rest, is a stack of slices or times."""
+    with (root / paths[0]).open("rb") as file:
+        frames = frames_in(str(root / paths[0])) if is_tiff(file.read(4)) else 1
+    note = f"{paths[0]} has {frames} slices or times, and only the first of each file is read."
+    return [f"{note} To use them all, save them as channels."] if frames > 1 else []
+
+
 def notes_on_preparation(rule: Preparation) -> list[str]:
     notes = (
         [] if rule.ground == 255 else [f"Transparency shows as grey {rule.ground}, since white would hide too much."]
     )
     for kind, ends in rule.ranges.items():
         if ends:
-            by_channel = " Each channel has its own part of that range." if len(ends[0]) > 1 else ""
-            notes.append(
-                f"Deep {kind} images go from black at {min(ends[0]):.6g} to white at {max(ends[1]):.6g}.{by_channel}"
-            )
-    return notes
+            images = "Deep images" if all(other == ends for other in rule.ranges.values()) else f"Deep {kind} images"
+            by_channel = " Each channel has its own part of that." if len(ends[0]) > 1 else ""
+            notes.append(f"{images} go from black at {min(ends[0]):.6g} to white at {max(ends[1]):.6g}.{by_channel}")
+    return [*dict.fromkeys(notes)]
 
 
 def notes_on_flattening(root: Path, split: Split, names: tuple[str, ...], rule: Preparation) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resflax.data.files.deep import Deep
+from resflax.data.files.deep import Deep, is_tiff
 from resflax.data.files.images import UnreadableError, opened, size_of_opened
 from resflax.data.files.listing import Classes
 from resflax.data.files.store import VERSION, stamp
@@ -47,10 +47,13 @@ def choose_preparation(root: Path, classes: Classes, wanted: Wanted) -> Preparat
 
 def describe(path: str) -> dict[str, Any] | None:
     """Return an image's size and channels and, where they matter, its extremes and what each ground would hide."""
-    with contextlib.suppress(UnreadableError), opened(path) as (image, _):
+    with contextlib.suppress(UnreadableError), opened(path) as (image, file):
         found: dict[str, Any] = {"size": size_of_opened(image), "channels": 3}
         if isinstance(image, Deep):
-            values, alpha, _ = image
+            # Real transparency is mostly all or nothing. In a TIFF file, any other "alpha" is one more band.
+            file.seek(0)
+            is_band = is_tiff(file.read(4)) and np.isin(image.values[..., -1], (0, image.opaque)).mean() < 0.3
+            values, alpha = image.split(image.values.shape[-1] if is_band else 0)
             found["channels"] = 3 if values.shape[-1] == 1 else values.shape[-1]
             if values.dtype != np.uint8:
                 found |= {"kind": kind_of(values), "extremes": extremes(values).tolist()}

@@ -98,6 +98,19 @@ def test_digits_are_not_chained_together(tmp_path):
     assert np.unique_counts(data.train.images.groups).counts.max() < 10
 
 
+def test_a_border_that_every_image_has_joins_none_and_hides_no_copy():
+    outside = np.hypot(*np.indices((32, 32)) - 15.5) > 15
+    faint = [150 + near_copies.thumbnail(scene(seed % 90)) // 3 - seed // 90 * 40 for seed in range(100)]
+    found = near_copies.near_copies(np.where(outside, 0, faint).astype(np.uint8), np.arange(100) % 2)
+    assert found.groups.tolist() == [seed % 90 for seed in range(100)]
+
+
+def test_three_subjects_are_enough(tmp_path):
+    for subject, shot in np.ndindex(6, 4):
+        save(scene([subject, shot]), tmp_path / f"set/{subject % 2}/p{subject}/{subject}_{shot}.png")
+    assert sorted(map(sorted, sides(load(tmp_path / "set"), by_name).values())) == [["test"]] * 2 + [["train"]] * 4
+
+
 def test_the_search_is_cut_into_runs_above_its_limit(monkeypatch):
     thumbnails = np.stack([near_copies.thumbnail(scene(seed)) for seed in (0, 1, 0, 2, 2, 1)])
     assert near_copies.near_copies(thumbnails, np.zeros(6, int)).groups.tolist() == [0, 1, 0, 3, 3, 1]

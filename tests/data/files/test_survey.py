@@ -60,6 +60,8 @@ KINDS = {
     "12 bits in a colour PNG": png_16(lambda x: np.dstack([4095 * x] * 3)),
     "13 bands": tiff(lambda x: np.float32(last_of(13, x)), photometric="minisblack", planarconfig="contig"),
     "4 planes": tiff(lambda x: np.float32(last_of(4, x)).transpose(2, 0, 1), photometric="minisblack", planarconfig=2),
+    "infrared marked as alpha": tiff(lambda x: np.uint16(4095 * np.dstack([x] * 4)), photometric="rgb"),
+    "the same in 8 bits": tiff(lambda x: np.uint8(255 * np.dstack([x] * 4)), photometric="rgb"),
     "ImageJ": tiff(lambda x: np.uint8(255 * np.stack([[0 * x, x]] * 2)), imagej=True, metadata={"axes": "ZCYX"}),
     "white on nothing": drawn(255),
     "deep white on nothing": png_16(lambda x: 65535 * np.dstack([np.ones((16, 16, 3)), x])),
@@ -98,6 +100,29 @@ def test_hot_pixels_and_one_wild_image_do_not_move_the_range(tmp_path):
         tifffile.imwrite(path, values)
     tifffile.imwrite(root / "0/wild.tif", np.float32(1e5 * spotted(1, 99)))
     np.testing.assert_allclose(load(root).preparation.ranges["float"], before.preparation.ranges["float"], atol=0.1)
+
+
+def test_rare_small_spots_set_the_range(tmp_path):
+    def stars(levels):
+        sky = np.kron(1000 + 20 * levels, np.ones((16, 16)))
+        sky[40:42, 50:52] = 21_000
+        return np.uint16(sky)
+
+    assert load(fill(tmp_path / "set", tiff(stars), 5)).preparation.ranges["integer"][1] == [21_000]
+
+
+def test_a_stack_of_slices_is_named(tmp_path):
+    stack = tiff(lambda x: np.uint16([999 * x] * 7), imagej=True, metadata={"axes": "ZYX"})
+    assert any("7 slices" in note for note in load(fill(tmp_path / "set", stack)).notes)
+
+
+def test_a_kind_of_file_that_training_lacked_is_read_right_or_named(tmp_path):
+    path, rule = tmp_path / "a.tif", Preparation((16, 16, 1), ranges={"integer": [[-1000], [1000]]})
+    tifffile.imwrite(path, np.float32(2000 * spotted(1, 0) - 1000))
+    np.testing.assert_allclose(read_image(str(path), rule)[..., 0], 255 * spotted(1, 0), atol=0.51)
+    tifffile.imwrite(path, np.uint16(4095 * spotted(1, 0)))
+    with pytest.raises(UnreadableError, match="come out flat"):
+        read_image(str(path), Preparation((16, 16, 1)))
 
 
 def test_the_test_folder_has_no_say_in_the_rule(tmp_path):
