@@ -68,9 +68,7 @@ def with_validation(whole: Dataset, data: ConfigDict, is_published: bool) -> Dat
         groups = near_copies(np.stack([*map(thumbnail, images)]), labels).groups
         held, related = held_for_validation(labels, size, groups), np.sum(np.bincount(groups)[groups] > 1)
         if related:
-            notes += (
-                f"{related:,} training images are near copies. Each group stays on one side of the validation split.",
-            )
+            notes += (f"{related:,} training images look like near copies. The validation split keeps them together.",)
     else:
         held = evenly_picked(labels, size)
     if not held.any():

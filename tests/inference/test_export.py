@@ -1,4 +1,5 @@
 import collections
+import functools
 import json
 import types
 
@@ -114,11 +115,12 @@ def test_static_int8_keeps_a_trained_models_accuracy(tmp_path):
     config = configured("quickstart", "data.train_size=1500", "data.test_size=1000", "train.epochs=4")
     result, data = resflax.train(config, tmp_path / "run"), resflax.build_task(config).data
     resflax.load(result).export(tmp_path / "a.onnx")
-    batches = ({"images": images} for images in np.split(data.train.images[:200], 10))
-    reader = types.SimpleNamespace(get_next=lambda: next(batches, None))
-    quantization.quantize_static(tmp_path / "a.onnx", tmp_path / "int8.onnx", reader)
-    (logits,) = onnxruntime.InferenceSession(tmp_path / "int8.onnx").run(["logits"], {"images": data.test.images})
-    assert np.mean(logits.argmax(axis=1) == data.test.labels) > result.summary["test_accuracy"] - 0.02 > 0.9
+    for per_channel in (False, True):
+        batches = ({"images": images} for images in np.split(data.train.images[:200], 10))
+        reader = types.SimpleNamespace(get_next=functools.partial(next, batches, None))
+        quantization.quantize_static(tmp_path / "a.onnx", tmp_path / "int8.onnx", reader, per_channel=per_channel)
+        (logits,) = onnxruntime.InferenceSession(tmp_path / "int8.onnx").run(["logits"], {"images": data.test.images})
+        assert np.mean(logits.argmax(axis=1) == data.test.labels) > result.summary["test_accuracy"] - 0.02 > 0.9
 
 
 class Own(nn.Module):

@@ -62,7 +62,7 @@ def find_copies(images: Stored, labels: np.ndarray) -> tuple[np.ndarray, list[st
     if len(joined):
         count = len(np.unique(leaders[joined]))
         pairs = list_some([f"{images.paths[i]} is like {images.paths[leaders[i]]}" for i in joined], most=2)
-        notes.append(f"{len(joined) + count:,} images are near copies, in {count:,} groups: {pairs}.")
+        notes.append(f"{len(joined) + count:,} images look like near copies, in {count:,} groups: {pairs}.")
     if examples := [images.paths[np.argmax(labels == label)] for label in found.alike_classes]:
         notes.append(
             f"Nearly all the images in the class of {list_some(examples)} look alike, and so lie on both sides of any"

@@ -49,6 +49,11 @@ def optimized(model: onnx.ModelProto) -> onnx.ModelProto:
         options.optimized_model_filepath = str(Path(folder, "model.onnx"))
         onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         result = onnx.load(options.optimized_model_filepath)
+    biases = {name for node in result.graph.node if node.op_type == "Gemm" for name in node.input[2:]}
+    for bias in result.graph.initializer:
+        if bias.name in biases and len(bias.dims) == 2 and bias.dims[0] == 1:
+            del bias.dims[0]  # Quantising by channel needs a vector, and not a row.
+    del result.graph.value_info[:]
     del result.opset_import[:]  # It lists every domain that it knows, and other runtimes refuse those.
     result.opset_import.extend(model.opset_import)
     return result
