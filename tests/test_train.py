@@ -112,12 +112,14 @@ def test_a_run_saved_by_the_first_release_resumes(tmp_path):
 def test_validation_chooses_the_reported_weights(tmp_path):
     """With random labels the validation score wanders, so the best epoch is not the last."""
     data = DATA | {"y_train": np.random.default_rng(0).integers(3, size=96)}
-    summary, history = resflax.train(tiny("data.validation_size=30", "train.epochs=12"), tmp_path / "long", data)
+    summary, history = resflax.train(
+        tiny("data.validation_size=30", "data.near_copies=False", "train.epochs=12"), tmp_path / "long", data
+    )
     scores = [row["validation_accuracy"] for row in history]
     assert summary["validation_accuracy"] == max(scores) == scores[summary["epoch"] - 1]
     assert summary["epoch"] < 12
     assert "test_accuracy" not in history[0]
-    shorter = tiny("data.validation_size=30", f"train.epochs={summary['epoch']}")
+    shorter = tiny("data.validation_size=30", "data.near_copies=False", f"train.epochs={summary['epoch']}")
     assert resflax.train(shorter, tmp_path / "short", data).summary["weights_sha256"] == summary["weights_sha256"]
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from resflax.runtime.cache import remembered
 from resflax.runtime.threads import CORES, ahead
 
-VERSION = 3
+VERSION = 1
 """Raise this when the search changes."""
 SIDE = 32
 """Of a thumbnail."""
@@ -152,18 +152,18 @@ def distinct_clusters(matches: np.ndarray, distance: np.ndarray, labels: np.ndar
     """
     count, alike = len(labels), set[int]()
     images, groups, is_open = np.indices(matches.shape)[0], np.arange(count), np.ones(count, bool)
+    few = np.full(count, FEW)
     for limit in DISTANCES:
         clusters, loose = (
             connected(count, (images[distance < d], matches[distance < d])) for d in (limit, min(2 * limit, LOOSEST))
         )
         size, loose_size = (np.bincount(numbers)[numbers] for numbers in (clusters, loose))
-        _, cell, counts = np.unique(
-            clusters * (int(labels.max()) + 1) + labels, return_inverse=True, return_counts=True
-        )
+        _, cell, counts = np.unique(loose * (int(labels.max()) + 1) + labels, return_inverse=True, return_counts=True)
         fills_class = counts[cell] > np.maximum(MOST_OF_A_CLASS * np.bincount(labels)[labels], 1)
-        is_distinct = is_open & (loose_size <= GROWTH * size + FEW) & ~np.isin(clusters, clusters[fills_class])
+        is_distinct = is_open & (loose_size <= GROWTH * size + few) & ~np.isin(loose, loose[fills_class])
         groups[is_distinct], is_open = clusters[is_distinct], is_open & ~is_distinct
-        alike.update(labels[fills_class].tolist() if limit < ALIKE else ())
+        few[fills_class] = 0  # Where everything looks alike, a copy must stand wholly apart.
+        alike.update(labels[fills_class].tolist() if 2 * limit < ALIKE else ())
     return NearCopies(groups, sorted(alike))
 
 

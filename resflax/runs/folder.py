@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from resflax.data.preparation import Preparation
 from resflax.errors import UserError
 from resflax.runs import identity, locks
 from resflax.runs.identity import Record
@@ -82,6 +83,8 @@ class RunFolder:
             hint = (
                 " Code includes each object that it refers to, such as a list that a callback fills." if is_code else ""
             )
+            if "the data has changed" in changes and Preparation.of(self.record() or record).version == 1:
+                hint += " It is from a release that read and split images in another way, which `resflax resume` keeps."
             raise UserError(f"{self.path} holds a different run: {'; '.join(changes)}.{hint} Use another workdir.")
 
     @contextlib.contextmanager

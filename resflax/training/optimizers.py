@@ -42,7 +42,11 @@ def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
     def labels(params: optax.Params) -> Any:
         return shaped_like(params, groups_of(by_name(params), optimizer.groups, only))
 
-    return lambda rate: optax.partition({pattern: make(rate) for pattern, make in makers.items()}, labels)
+    def at(rate: jax.Array | float) -> optax.GradientTransformation:
+        groups = {pattern: make(rate) for pattern, make in makers.items()}
+        return optax.partition(groups, labels, mask_compatible_extra_args=True)
+
+    return at
 
 
 def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:

@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import re
 import types
 
 import jax
@@ -91,8 +92,10 @@ def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
         return task
 
     sizes = trace_steps(compiled(None))[0].compile().memory_analysis()
-    with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=4"):
-        compiled(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes // 2)
+    memory = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes * 2 // 3
+    with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=") as refusal:
+        compiled(memory)
+    compiled(memory, re.search(r"train\.accumulate=\d+", str(refusal.value))[0])
     with pytest.raises(UserError, match=r"Lower model\.widths"):
         compiled(1000)
 

@@ -30,7 +30,7 @@ from resflax.errors import UserError
 from resflax.runtime.cache import cache_dir
 from resflax.runtime.threads import CORES, ahead
 
-VERSION = 3
+VERSION = 2
 """Raise this when decoding changes."""
 SAVE_SECONDS = 30
 

@@ -13,7 +13,7 @@ import resflax
 from resflax.data import near_copies
 from resflax.data.sources import SAMPLE, load_dataset
 from resflax.main import main
-from tests.helpers import complete, configured, save_images, tiny
+from tests.helpers import DATA, complete, configured, save_images, tiny
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -109,6 +109,11 @@ def test_three_subjects_are_enough(tmp_path):
     for subject, shot in np.ndindex(6, 4):
         save(scene([subject, shot]), tmp_path / f"set/{subject % 2}/p{subject}/{subject}_{shot}.png")
     assert sorted(map(sorted, sides(load(tmp_path / "set"), by_name).values())) == [["test"]] * 2 + [["train"]] * 4
+
+
+def test_noise_on_one_pattern_makes_no_groups():
+    thumbnails = np.stack([*map(near_copies.thumbnail, DATA["x_train"])])
+    assert near_copies.near_copies(thumbnails, DATA["y_train"]).groups.tolist() == [*range(96)]
 
 
 def test_the_search_is_cut_into_runs_above_its_limit(monkeypatch):
