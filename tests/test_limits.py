@@ -19,7 +19,9 @@ from resflax.training.evaluation import Metrics
 from tests.helpers import DATA, PROGRAM, complete, logged, tiny, tiny_flags
 
 
-def test_a_closed_terminal_saves_and_a_closed_pipe_trains_on(tmp_path):
+def test_a_closed_terminal_saves_and_a_closed_pipe_trains_on(tmp_path, request):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, the run would rightly ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     command = [*PROGRAM, f"--workdir={tmp_path}/run", *tiny_flags(tmp_path, "train.epochs=150")]
     for hangs_up, status in [(True, 75), (False, 0)]:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -169,8 +170,14 @@ def test_other_weights_in_the_runs_file_are_named(tmp_path, capsys):
 def test_a_job_whose_folder_was_replaced_stops_and_writes_nothing(tmp_path, fate, epoch):
     folder, seen = tmp_path / "run", {}
 
+    def wait_for_the_writer():
+        """The metrics are written in the background, and TensorBoard's go last."""
+        while sum(file.read_bytes().count(b"train/loss") for file in folder.glob("tensorboard/events*")) < epoch:
+            time.sleep(0.01)
+
     def replace(metrics):
         if metrics["epoch"] == epoch:
+            wait_for_the_writer()
             shutil.rmtree(folder) if fate == "deleted" else folder.rename(tmp_path / "old")
             complete(tiny("seed=1"), folder)
             seen.update(contents(folder))
