@@ -172,8 +172,13 @@ def connected(count: int, links: Links) -> np.ndarray:
     from scipy import sparse  # It is slow to import, and `predict` does without.
 
     graph = sparse.coo_array((np.ones(len(links[0]), bool), links), shape=(count, count))
-    numbers = sparse.csgraph.connected_components(graph, directed=False)[1]
-    return np.unique(numbers, return_index=True)[1][numbers]
+    return first_of(sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
+def first_of(values: np.ndarray) -> np.ndarray:
+    """Return for each value the index at which it first occurs."""
+    _, firsts, numbers = np.unique(values, return_index=True, return_inverse=True)
+    return firsts[numbers]
 
 
 def pieces(array: np.ndarray, size: int = 256) -> list[np.ndarray]:

@@ -100,9 +100,6 @@ def frames_in(path: str) -> int:
 
     with tifffile.TiffFile(path) as tiff:
         series = tiff.series[0]
-    is_channels = series.axes == "QYX"
-    return (
-        1
-        if is_channels
-        else math.prod(n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in "CSYX")
-    )
+    if series.axes == "QYX":  # `read_tiff` takes the unnamed axis for channels.
+        return 1
+    return math.prod(length for axis, length in zip(series.axes, series.shape, strict=True) if axis not in "CSYX")

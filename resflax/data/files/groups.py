@@ -10,7 +10,7 @@ import numpy as np
 
 from resflax.data.dataset import Split, list_some
 from resflax.data.files.stored import Stored
-from resflax.data.near_copies import LIMIT, connected, near_copies
+from resflax.data.near_copies import LIMIT, connected, first_of, near_copies
 from resflax.errors import UserError
 
 FEWEST_SUBJECTS = 3
@@ -37,12 +37,6 @@ def grouped(whole: Split, inner_paths: list[str], subjects: str | bool, find_nea
     leaders = np.empty_like(order)
     leaders[order] = order[first_of(groups[order])]
     return Split(dataclasses.replace(images, groups=keys[leaders]), labels), notes + subject_notes
-
-
-def first_of(values: np.ndarray) -> np.ndarray:
-    """Return for each value the index at which it first occurs."""
-    _, firsts, numbers = np.unique(values, return_index=True, return_inverse=True)
-    return firsts[numbers]
 
 
 def largest_share(groups: np.ndarray, labels: np.ndarray) -> float:

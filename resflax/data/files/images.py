@@ -80,9 +80,8 @@ def read_and_identify(path: str, rule: Preparation) -> Decoded:
         hidden = hidden_content(image) if rule.version > 1 else None
         if hidden is not None:
             heading, content = f"{hidden.shape} {hidden.dtype}", hidden.tobytes()
-        elif is_large_jpeg and not isinstance(
-            image, Deep
-        ):  # It is never decoded in full, so its compressed pixels stand for it.
+        elif is_large_jpeg:  # It is never decoded in full, so its compressed pixels stand for it.
+            assert not isinstance(image, Deep)
             scan = first_scan(file)  # SHA-256 of it all would add a twentieth to the time.
             heading, content = f"{orientation(image)} {len(scan)} {zlib.crc32(scan)}", bytes(scan[: 2**16])
         else:
@@ -90,9 +89,9 @@ def read_and_identify(path: str, rule: Preparation) -> Decoded:
         digest = hashlib.sha256(heading.encode())
         digest.update(content)
         is_reshaped = height * rule.shape[1] != width * rule.shape[0] and rule.fit != "crop"
-        traits = {Loss.NOISE: BLANK, Loss.DETAIL: FLATTENED}.get(loss, 0) | BY_RULE * (
-            is_reshaped or hidden is not None
-        )
+        traits = {Loss.NOISE: BLANK, Loss.DETAIL: FLATTENED}.get(loss, 0)
+        if is_reshaped or hidden is not None:
+            traits |= BY_RULE
         return Decoded(resized(viewed, rule), thumbnail(viewed), int.from_bytes(digest.digest()[:8]), traits)
 
 
