@@ -31,8 +31,7 @@ CPU_OPTIONS: dict[str, dict[str, Any]] = {
 }
 GPU_OPTIONS: dict[str, dict[str, Any]] = {
     "CUDA graphs with convolutions": compiler(xla_gpu_enable_command_buffer=GRAPHS),
-    "CUDA graphs with convolutions and loops": compiler(xla_gpu_enable_command_buffer=f"{GRAPHS},WHILE"),
-    "one step a call": {"steps_per_call": 1},
+    "a wait after each step": {"steps_between_waits": 1},
     "without the tuned normalisation": {"without": ["batch_norm", "moments"]},
     "less autotuning": compiler(xla_gpu_autotune_level=2),
     "deterministic kernels": compiler(xla_gpu_deterministic_ops=True),

@@ -23,7 +23,7 @@ def timed_run(task: Task) -> dict[str, float]:
     started, state, step = time.perf_counter(), resflax.init_state(task), 0
     for epoch in range(task.config.train.epochs):
         for chunk, end in chunks(task, epoch, step):
-            state, step = take_steps(task, state, chunk, end - step), end
+            state, step = take_steps(task, state, chunk, range(step, end)), end
     plain, with_views = task.evaluator.logits(state.eval_variables, task.splits["test"].images)
     seconds = time.perf_counter() - started
     with_tta, without = (Metrics.of(logits, task.data.test.labels).accuracy for logits in (with_views, plain))

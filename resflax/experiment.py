@@ -73,7 +73,7 @@ def train_epoch(task: Task, state: TrainState, run: ActiveRun) -> TrainState:
     for chunk, end in chunks(task, len(run.history), run.step):
         while run.step < end:
             run.save_or_stop_if_due(state)
-            state = take_steps(task, state, chunk, run.steps_in_next_call(end))
+            state = take_steps(task, state, chunk, run.steps_until_next_wait(end))
             run.advance(state)
     return state
 

@@ -38,7 +38,8 @@ class Hardware:
     """The fields of `Ops` that `gradients=auto` replaces. Autodiff takes the other ops."""
     exact_ops: Ops
     """The ops for evaluation in float32, which needs no gradients."""
-    steps_per_call: int
+    steps_between_waits: int
+    """The most steps that the host queues before it waits for the device and looks at the loss."""
     eval_batch_size: int
     eval_pixels: int
     """Large images are evaluated in smaller batches, of at most this many pixels."""
@@ -114,8 +115,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
             conv=Op(winograd.conv, conv_backward),
             max_pool=Op(fast_pool.max_pool, max_pool_backward),
         ),
-        # A call costs nothing beside a step here, and autodiff's convolutions are 30 times slower in a compiled loop.
-        steps_per_call=1,
+        steps_between_waits=1,  # A wait costs nothing beside a step here, and each queued step would hold its memory.
         eval_batch_size=128,
         eval_pixels=2**21,
         compiler_options={**onednn.OPTIONS, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
@@ -141,7 +141,7 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
         # Autodiff's convolution gradients already map onto cuDNN's kernels.
         fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
         exact_ops=Ops(),
-        steps_per_call=1 if is_debugging() else 100,
+        steps_between_waits=1 if is_debugging() else 100,
         eval_batch_size=1000,
         eval_pixels=2**23,
         compiler_options=options,

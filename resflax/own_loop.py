@@ -17,7 +17,7 @@ from resflax.models.weights import Weights, by_name
 from resflax.runs.spec import specify
 from resflax.runtime.devices import on_host
 from resflax.training import step
-from resflax.training.batches import chunks, first_chunk, get_batch
+from resflax.training.batches import chunk_shapes, chunks, get_batch
 from resflax.training.compiled import explaining_mistakes
 from resflax.training.program import Program
 from resflax.training.state import TrainState
@@ -66,7 +66,7 @@ def to_classifier(task: Task, variables: Variables) -> Classifier:
 @per_task
 def batch_program(task: Task, scale: float) -> Program:
     zero = np.int32(0)
-    example = first_chunk(task), task.hyper, zero, zero if task.config.train.accumulate > 1 else None
+    example = chunk_shapes(task), task.hyper, zero, zero if task.config.train.accumulate > 1 else None
     with explaining_mistakes(task):
         return Program(functools.partial(get_batch, task, scale), example, task.hardware, task.devices)
 

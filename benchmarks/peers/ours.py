@@ -46,10 +46,10 @@ def prepare(case: Case, batches: int, **options: Any) -> Runner:
 
     def train() -> None:
         nonlocal state
-        step, per_call = int(state.step), task.hardware.steps_per_call
-        chunk, _ = next(chunks(task, step // batches, step))
-        for done in range(0, batches, per_call):
-            state = take_steps(task, state, chunk, min(per_call, batches - done))
+        first, queued = int(state.step), task.hardware.steps_between_waits
+        chunk, end = next(chunks(task, first // batches, first))
+        for step in range(first, end, queued):
+            state = take_steps(task, state, chunk, range(step, min(step + queued, end)))
             float(state.metric_sums["loss"])
 
     return Runner(

@@ -1,6 +1,6 @@
 """A run while it trains: its folder and lock, its checkpoints and logs, signals, and agreement between hosts.
 
-Clocks and signals only choose where calls to the device end and when to save, so they have no effect on the result.
+Clocks and signals only choose when the host waits for the device and when to save, so they have no effect on the result.
 """
 
 import contextlib
@@ -38,8 +38,8 @@ from resflax.training.initialize import init_state, state_shapes
 from resflax.training.state import TrainState
 from resflax.training.task import Task
 
-CALL_SECONDS = 1.0
-"""A call to the device takes no more steps than fit in this time, so that a signal is answered soon."""
+QUEUED_SECONDS = 1.0
+"""The device is given no more steps at once than fit in this time, so that a signal is answered soon."""
 Signals = contextlib.AbstractContextManager[Event]
 """Entered when a run starts, this gives the event that asks the run to save and stop."""
 
@@ -100,7 +100,7 @@ class ActiveRun:
             self._keep_if_asked(state)
         self._metrics = self._writers.enter_context(MetricsWriter(folder.path))
         self._display = self._writers.enter_context(contextlib.closing(open_display(self.step, task.total_steps)))
-        self._saved_at, self._seconds_per_step = time.monotonic(), CALL_SECONDS
+        self._saved_at, self._seconds_per_step = time.monotonic(), QUEUED_SECONDS
         self._publish(self.history)
         if (stop := self._callbacks.stop_epoch) and stop * task.steps_per_epoch < self.step:
             raise self._has_passed(stop)
@@ -116,14 +116,14 @@ class ActiveRun:
     def is_over(self) -> bool:
         return len(self.history) == self.spec.config.train.epochs or self.stopped_by() is not None
 
-    def steps_in_next_call(self, end: int) -> int:
-        """Return how many steps to take before the host looks again, going no further than the step `end`."""
-        most = max(self._task.hardware.steps_per_call // self.spec.config.train.accumulate, 1)
-        return min(end - self.step, most, math.ceil(CALL_SECONDS / self._seconds_per_step))
+    def steps_until_next_wait(self, end: int) -> range:
+        """Return the steps to queue before the host looks again, going no further than the step `end`."""
+        count = min(self._task.hardware.steps_between_waits, math.ceil(QUEUED_SECONDS / self._seconds_per_step))
+        return range(self.step, min(self.step + count, end))
 
     def advance(self, state: TrainState) -> None:
         """Wait for the device to reach `state`, and count its steps and their time."""
-        loss, step = float(state.metric_sums["loss"]), int(state.step)
+        loss, step = (x.item() for x in jax.device_get((state.metric_sums["loss"], state.step)))
         seconds, steps = time.perf_counter() - self._clock, step - self.step
         self.step, self._seconds_per_step = step, seconds / max(steps, 1)
         self.progress.train_seconds += seconds
@@ -132,7 +132,7 @@ class ActiveRun:
         self._clock = time.perf_counter()
 
     def save_or_stop_if_due(self, state: TrainState) -> None:
-        """Agree with the other processes on whether to save or stop, and on the next call's length."""
+        """Agree with the other processes on whether to save or stop, and on how many steps to queue."""
         paused = time.perf_counter()
         due = time.monotonic() - self._saved_at >= self.spec.config.checkpoint.every_seconds
         stop, save, self._seconds_per_step = hosts.all_max(self._stop.is_set(), due, self._seconds_per_step)

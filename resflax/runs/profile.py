@@ -53,9 +53,8 @@ def record(task: Task) -> dict[str, Any]:
     def run() -> None:
         nonlocal state
         for _ in range(STEPS):
-            state = jax.block_until_ready(
-                take_steps(task, state._replace(step=task.devices.put(np.int32(start))), chunk, 1)
-            )
+            state = state._replace(step=task.devices.put(np.int32(start)))
+            state = jax.block_until_ready(take_steps(task, state, chunk, range(start, start + 1)))
 
     run()  # The first few are slow, while memory is touched for the first time.
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,10 +52,7 @@ def chunks(task: Task, epoch: int, step: int) -> Iterator[tuple[Chunk, int]]:
     whole = Chunk(images, labels, shuffled, task.devices.put(task.data.train_indices))
     if not task.streams:
         return iter([(whole, (epoch + 1) * steps)])
-    order, length = (
-        np.asarray(whole.order),
-        min(max(CHUNK_BYTES // (batch_size * math.prod(images.shape[1:])), 1), steps),
-    )
+    order, length = np.asarray(whole.order), streamed_steps(task)
 
     def read(start: int) -> tuple[Chunk, int]:
         # The last chunk is filled up to the length of the others, so that one compiled step serves them all.
@@ -65,8 +62,28 @@ def chunks(task: Task, epoch: int, step: int) -> Iterator[tuple[Chunk, int]]:
     return ahead(read, range(done - done % length, steps, length), lead=1)
 
 
+def streamed_steps(task: Task) -> int:
+    """Count the steps in each chunk of data that streams."""
+    batch_bytes = task.config.train.batch_size * math.prod(task.data.image_shape)
+    return min(max(CHUNK_BYTES // batch_bytes, 1), task.steps_per_epoch)
+
+
 def first_chunk(task: Task) -> Chunk:
     return next(chunks(task, 0, 0))[0]
+
+
+def chunk_shapes(task: Task) -> Chunk:
+    """Return a chunk with shapes in place of its arrays, without reading an image or using a device."""
+    data, batch_size = task.data, task.config.train.batch_size
+    examples = len(data.train.labels)
+    images = streamed_steps(task) * batch_size if task.streams else examples
+    shaped: Any = jax.ShapeDtypeStruct
+    return Chunk(
+        images=shaped((images, *data.image_shape), jnp.uint8),
+        labels=shaped((examples,), jnp.int32),
+        order=shaped((task.steps_per_epoch, batch_size), jnp.int32),
+        given_indices=None if data.train_indices is None else shaped((examples,), jnp.int32),
+    )
 
 
 @jax.named_scope("batch")

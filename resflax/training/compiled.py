@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from resflax.errors import UserError, explain
 from resflax.models.anatomy import is_users_mistake
@@ -15,7 +16,7 @@ from resflax.models.network import Variables
 from resflax.models.weights import by_name
 from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
-from resflax.training.batches import Chunk, first_chunk, get_batch
+from resflax.training.batches import Chunk, chunk_shapes, first_chunk, get_batch
 from resflax.training.initialize import count_parameters, state_shapes
 from resflax.training.metrics import add_metrics
 from resflax.training.optimizers import require_rate_outside_state
@@ -30,31 +31,34 @@ def fetch_and_step(task: Task, scale: float, state: TrainState, chunk: Chunk, hy
     batch = get_batch(task, scale, chunk, hyper, state.step, next_part(state))
     stepped, metrics = train_step(task, state, batch, hyper)
     applied = (stepped.step - state.step) * task.config.train.batch_size
-    return stepped._replace(metric_sums=add_metrics(state.metric_sums, metrics, len(batch.images), applied))
+    stepped = stepped._replace(metric_sums=add_metrics(state.metric_sums, metrics, len(batch.images), applied))
+    return stop_counting_if_diverged(state, stepped)
 
 
-def many_steps(task: Task, scale: float, state: TrainState, chunk: Chunk, hyper: Hyper, count: jax.Array) -> TrainState:
-    """Repeat `fetch_and_step` in one compiled loop. The count is data, so every call shares the loop.
+def stop_counting_if_diverged(before: TrainState, after: TrainState) -> TrainState:
+    """Keep the step's number and the sums as they were, once a whole step has had a loss that is not finite.
 
-    The loop ends early at a loss that is not finite, so that the state tells which step that was.
+    The host looks only now and then, and this lets it name the step at fault.
     """
+    diverged = ~jnp.isfinite(before.metric_sums["loss"])
+    if before.accumulated and after.accumulated:
+        diverged &= before.accumulated.parts == 0
+        parts = jnp.where(diverged, 0, after.accumulated.parts)
+        after = after._replace(accumulated=after.accumulated._replace(parts=parts))
+    step, sums = optax.tree.where(diverged, (before.step, before.metric_sums), (after.step, after.metric_sums))
+    return after._replace(step=step, metric_sums=sums)
 
-    def goes_on(loop: tuple[jax.Array, TrainState]) -> jax.Array:
-        return (loop[0] > 0) & jnp.isfinite(loop[1].metric_sums["loss"])
 
-    def body(loop: tuple[jax.Array, TrainState]) -> tuple[jax.Array, TrainState]:
-        return loop[0] - 1, fetch_and_step(task, scale, loop[1], chunk, hyper)
+def take_steps(task: Task, state: TrainState, chunk: Chunk, steps: range) -> TrainState:
+    """Take the run's `steps`, which lie within one chunk. This uses up the arrays of `state`.
 
-    return jax.lax.while_loop(goes_on, body, (count, state))[1]
-
-
-def take_steps(task: Task, state: TrainState, chunk: Chunk, count: int) -> TrainState:
-    """Take `count` steps within one chunk. This uses up the arrays of `state`."""
-    step, parts = step_program(task, task.scale_at(int(state.step))), count * task.config.train.accumulate
-    if task.hardware.steps_per_call > 1:
-        return step(state, chunk, task.hyper, np.int32(parts))
-    for _ in range(parts):
-        state = jax.block_until_ready(step(state, chunk, task.hyper))
+    On a GPU it only queues them. A compiled loop would be slower, since XLA copies its condition to the host each time.
+    """
+    program = step_program(task, task.scale_at(steps.start))
+    for _ in range(len(steps) * task.config.train.accumulate):
+        state = program(state, chunk, task.hyper)
+        if task.hardware.steps_between_waits == 1:
+            jax.block_until_ready(state)
     return state
 
 
@@ -80,11 +84,11 @@ def program_text(task: Task) -> str:
 
 @per_task
 def step_program(task: Task, scale: float) -> Program:
-    step, count = (fetch_and_step, ()) if task.hardware.steps_per_call == 1 else (many_steps, (np.int32(1),))
     with explaining_mistakes(task, scale):
         require_rate_outside_state(state_shapes(task).optimizer)
-        example = state_shapes(task), first_chunk(task), task.hyper, *count
-        return Program(functools.partial(step, task, scale), example, task.hardware, task.devices, donate_argnums=0)
+        example = state_shapes(task), chunk_shapes(task), task.hyper
+        step = functools.partial(fetch_and_step, task, scale)
+        return Program(step, example, task.hardware, task.devices, donate_argnums=0)
 
 
 @contextlib.contextmanager
@@ -124,4 +128,4 @@ def gradient_sizes_program(task: Task) -> Program:
         grads = jax.grad(lambda params: objective_at(task, state, batch, hyper, params)[0])(state.params)
         return by_name(jax.tree.map(lambda gradient: jnp.sqrt(jnp.sum(gradient**2)), grads))
 
-    return Program(sizes, (state_shapes(task).variables, first_chunk(task), task.hyper), task.hardware, task.devices)
+    return Program(sizes, (state_shapes(task).variables, chunk_shapes(task), task.hyper), task.hardware, task.devices)

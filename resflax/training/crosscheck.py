@@ -54,10 +54,9 @@ def with_params(state: TrainState, params: Any) -> TrainState:
 
 def changes(task: Task, state: TrainState) -> Arrays:
     """Return what one step adds to each floating-point array of the state."""
-    before, after = (
-        by_name(state),
-        by_name(on_host(take_steps(task, task.devices.put(jax.device_get(state)), first_chunk(task), 1))),
-    )
+    step, placed = int(state.step), task.devices.put(jax.device_get(state))
+    stepped = take_steps(task, placed, first_chunk(task), range(step, step + 1))
+    before, after = by_name(state), by_name(on_host(stepped))
     return {name: after[name] - x for name, x in before.items() if x.size and jnp.issubdtype(x.dtype, jnp.floating)}
 
 

@@ -12,7 +12,7 @@ from resflax.models.anatomy import init_variables
 from resflax.models.pretrained.transfer import load_pretrained
 from resflax.models.weights import Arrays
 from resflax.ops.arrays import Images
-from resflax.training.batches import first_chunk, get_batch
+from resflax.training.batches import chunk_shapes, get_batch
 from resflax.training.metrics import zero_sums
 from resflax.training.state import Accumulated, RunKeys, TrainState, next_part
 from resflax.training.step import objective_at
@@ -84,4 +84,4 @@ def own_metrics(task: Task) -> list[str]:
         batch = get_batch(task, 1.0, chunk, hyper, state.step, next_part(state))
         return dict(objective_at(task, state, batch, hyper, state.params)[1].metrics)
 
-    return [*eval_shape(metrics, shapes_without_metrics(task), first_chunk(task), task.hyper)]
+    return [*eval_shape(metrics, shapes_without_metrics(task), chunk_shapes(task), task.hyper)]

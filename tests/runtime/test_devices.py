@@ -20,7 +20,7 @@ CONFIG = tiny(*RANDOM)
 
 def one_step(count, config):
     task = task_for(config, devices=count)
-    return task, on_host(take_steps(task, init_state(task), first_chunk(task), 1))
+    return task, on_host(take_steps(task, init_state(task), first_chunk(task), range(1)))
 
 
 @pytest.mark.parametrize("count", [2, 4])

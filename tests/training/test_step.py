@@ -16,7 +16,7 @@ from resflax.models.weights import shaped_like
 from resflax.runtime.devices import on_host
 from resflax.runtime.memory import explaining_exhaustion
 from resflax.training.batches import first_chunk, shuffled_order
-from resflax.training.compiled import compile_steps, fetch_and_step, many_steps, take_steps, trace_steps
+from resflax.training.compiled import compile_steps, fetch_and_step, take_steps, trace_steps
 from resflax.training.evaluation import Evaluator, Metrics
 from resflax.training.initialize import init_state, reset_metrics, state_shapes
 from resflax.training.task import make_task
@@ -33,7 +33,8 @@ def task_on(device, config, data=DATA):
 
 
 def advance(task, count, state=None):
-    return take_steps(task, state or init_state(task), first_chunk(task), count)
+    state = state or init_state(task)
+    return take_steps(task, state, first_chunk(task), range(int(state.step), int(state.step) + count))
 
 
 def after(steps, *overrides, device=None):
@@ -57,9 +58,9 @@ def test_every_way_of_finding_gradients_takes_the_same_steps():
     assert_close(after(3, "gradients=auto", *RANDOM), expected, 1e-4)
 
 
-@pytest.mark.parametrize("steps_per_call", [1, 100])
-def test_a_batch_taken_in_parts_gives_the_same_steps(steps_per_call):
-    device = dataclasses.replace(hardware.detect("float32"), steps_per_call=steps_per_call)
+@pytest.mark.parametrize("steps_between_waits", [1, 100])
+def test_a_batch_taken_in_parts_gives_the_same_steps(steps_between_waits):
+    device = dataclasses.replace(hardware.detect("float32"), steps_between_waits=steps_between_waits)
     whole, parts = (after(3, *UNNORMALISED, f"train.accumulate={count}", device=device) for count in (1, 4))
     assert int(parts.step) == 3
     assert_close(parts._replace(accumulated=None), whole, 1e-5)
@@ -76,8 +77,9 @@ def test_the_average_follows_the_weights_with_a_decay_that_warms_up():
     assert_close(state.eval_variables["constants"], state.variables["constants"], 0)
 
 
-def test_the_gpu_loop_ends_at_the_step_whose_loss_is_not_finite():
-    task = task_on(GPU, tiny(*RANDOM, "optimizer.learning_rate=1e30"))
+@pytest.mark.parametrize("parts", [1, 2])
+def test_queued_steps_still_name_the_one_whose_loss_is_not_finite(parts):
+    task = task_on(GPU, tiny(*RANDOM, "optimizer.learning_rate=1e30", f"train.accumulate={parts}"))
     state, steps = init_state(task), 0
     while np.isfinite(state.metric_sums["loss"]):
         state, steps = advance(task, 1, state), steps + 1
@@ -113,7 +115,7 @@ def test_xla_knows_the_options_for_deterministic_kernels_and_several_hosts(monke
     assert GPU.compiler_options == {}
 
 
-def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_state():
+def test_queued_steps_give_the_same_bits_however_they_are_split_and_donate_their_state():
     task = task_on(GPU, tiny(*RANDOM))
     start = init_state(task)
     whole = advance(task, 6, start)
@@ -136,14 +138,11 @@ def test_the_gpu_loop_gives_the_same_bits_however_it_is_split_and_donates_its_st
     ],
     ids=str,
 )
-def test_the_gpu_step_lowers_for_cuda_as_one_loop_in_bfloat16(config):
+def test_the_gpu_step_lowers_for_cuda_in_bfloat16(config):
     large = {name: x.repeat(2, 1).repeat(2, 2) if x.ndim == 4 else x for name, x in stripes().items()}
     task = task_on(GPU, configured(*config, "train.batch_size=16"), large)
-    step = GPU.jit(functools.partial(many_steps, task, 1.0), donate_argnums=0)
-    text = jax.export.export(step, platforms=["cuda"])(
-        state_shapes(task), first_chunk(task), task.hyper, 5
-    ).mlir_module()
-    assert "stablehlo.while" in text
+    step = GPU.jit(functools.partial(fetch_and_step, task, 1.0), donate_argnums=0)
+    text = jax.export.export(step, platforms=["cuda"])(state_shapes(task), first_chunk(task), task.hyper).mlir_module()
     assert "callback" not in text
     assert all("xbf16>" in line for line in text.splitlines() if "stablehlo.convolution" in line)
 

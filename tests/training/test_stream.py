@@ -9,10 +9,12 @@ from tests.helpers import RANDOM, complete, interrupt, stripes_folder, task_for,
 EVERYTHING = (*RANDOM, "augment.flip=alternate", "augment.mixup=0.5", "train.accumulate=2", "test.mirror=True")
 
 
-@pytest.mark.parametrize(("devices", "steps_per_call"), [(1, 1), (2, 100)])
-def test_a_streamed_run_that_is_interrupted_ends_as_one_from_memory(tmp_path, monkeypatch, devices, steps_per_call):
+@pytest.mark.parametrize(("devices", "steps_between_waits"), [(1, 1), (2, 100)])
+def test_a_streamed_run_that_is_interrupted_ends_as_one_from_memory(
+    tmp_path, monkeypatch, devices, steps_between_waits
+):
     monkeypatch.setattr(batches, "CHUNK_BYTES", 4 * 16 * 8 * 8 * 3)  # Four of an epoch's six steps.
-    device = dataclasses.replace(hardware.detect("float32"), steps_per_call=steps_per_call)
+    device = dataclasses.replace(hardware.detect("float32"), steps_between_waits=steps_between_waits)
     monkeypatch.setattr(hardware, "detect", lambda *_: device)
     source, options = f"data.source={stripes_folder(tmp_path / 'photos')}", dict(data=None, devices=devices)
     held, streamed = (tiny(source, *EVERYTHING, f"data.stream={value}") for value in (False, True))
