@@ -7,6 +7,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.ndimage import map_coordinates
 from ml_collections import ConfigDict
@@ -101,9 +102,17 @@ def colour_jitter(key: jax.Array, images: Images, brightness: float, contrast: f
 
 def mixup(key: jax.Array, images: Images, others: Images, alpha: float) -> tuple[Images, jax.Array]:
     """Blend two batches (Zhang et al. 2018), and return the first one's share too. It is always the larger."""
-    share = jax.random.beta(key, alpha, alpha)
+    share = symmetric_beta(key, alpha)
     share = jnp.maximum(share, 1 - share)
     return share * images + (1 - share) * others, share
+
+
+def symmetric_beta(key: jax.Array, alpha: float) -> jax.Array:
+    """Draw from Beta(alpha, alpha), between 256 of its quantiles. JAX's own sampler loops, and would stall a GPU."""
+    from scipy.special import betaincinv  # Slow to import, and seldom needed.
+
+    quantiles = betaincinv(alpha, alpha, np.linspace(0, 1, 256)).astype(np.float32)
+    return map_coordinates(quantiles, [255 * jax.random.uniform(key)], order=1)
 
 
 def scaled_shape(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:

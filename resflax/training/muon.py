@@ -5,6 +5,7 @@ of its momentum to about one, so that the rare directions move as fast as the co
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +23,23 @@ def muon(learning_rate: jax.Array | float, momentum: float | None, steps: int = 
     )
     return optax.partition(
         {
-            "filters": optax.chain(orthogonal, optax.scale_by_learning_rate(learning_rate), from_unit_filters()),
+            "filters": optax.chain(
+                unrolled(orthogonal), optax.scale_by_learning_rate(learning_rate), from_unit_filters()
+            ),
             "others": optax.sgd(learning_rate, momentum, nesterov=True),
         },
         lambda params: jax.tree.map(lambda weight: "filters" if weight.ndim == 4 else "others", params),
     )
+
+
+def unrolled(transformation: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Trace the Newton-Schulz iterations one by one. As a compiled loop, they would split a GPU's CUDA graph."""
+
+    def update(updates: optax.Updates, state: optax.OptState, params: optax.Params | None = None) -> Any:
+        with jax.disable_jit():
+            return transformation.update(updates, state, params)
+
+    return optax.GradientTransformation(transformation.init, update)
 
 
 def from_unit_filters() -> optax.GradientTransformation:

@@ -1,8 +1,9 @@
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
-from resflax.data.augment import augment, mixup, shrink, warp
+from resflax.data.augment import augment, mixup, shrink, symmetric_beta, warp
 from tests.helpers import assert_close, configured
 
 IMAGE = np.arange(1, 61, dtype=np.uint8).reshape(5, 6, 2)
@@ -92,3 +93,10 @@ def test_mixup_blends_by_the_share_that_it_returns():
 
 def test_shrinking_by_half_averages_neighbours():
     assert_close(shrink(BATCH[:1, :4], 0.5)[0], IMAGE[:4].reshape(2, 2, 3, 2, 2).mean(axis=(1, 3)), 1e-5)
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.2, 1, 8])
+def test_mixing_shares_follow_the_beta_distribution(alpha):
+    draws = jax.vmap(lambda key: symmetric_beta(key, alpha))(jax.random.split(jax.random.key(0), 20_000))
+    for point in (0.01, 0.2, 0.45, 0.7, 0.99):
+        assert np.mean(draws < point) == pytest.approx(scipy.stats.beta.cdf(point, alpha, alpha), abs=0.012)
