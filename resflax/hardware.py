@@ -16,8 +16,10 @@ from jax.typing import DTypeLike
 
 from resflax.ops.activations import relu
 from resflax.ops.conv import conv, conv_backward
+from resflax.ops.dense import add_bias_backward
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
+from resflax.ops.fast import dense as fast_dense
 from resflax.ops.fast import norm as fast_norm
 from resflax.ops.fast import pool as fast_pool
 from resflax.ops.fast import winograd
@@ -40,6 +42,8 @@ class Hardware:
     """The ops for evaluation in float32, which needs no gradients."""
     steps_between_waits: int
     """The most steps that the host queues before it waits for the device and looks at the loss."""
+    packs_state: bool
+    """Whether each kernel costs enough for `training/packing.py` to pay."""
     eval_batch_size: int
     eval_pixels: int
     """Large images are evaluated in smaller batches, of at most this many pixels."""
@@ -55,6 +59,9 @@ class Hardware:
     def uses_onednn(self) -> bool:
         return onednn.OPTIONS.keys() <= self.compiler_options.keys()
 
+    def with_precision(self, precision: str) -> "Hardware":
+        return self if precision == "auto" else dataclasses.replace(self, dtype=jnp.dtype(precision))
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.jit(function, compiler_options=dict(self.compiler_options), **options)
 
@@ -69,8 +76,8 @@ class Hardware:
 def detect(precision: str = "auto", deterministic: bool = False, allow_onednn: bool = True) -> Hardware:
     """Make the choices for this process's first device."""
     device = jax.local_devices()[0]
-    hardware = cpu(allow_onednn) if device.platform == "cpu" else accelerator(device, deterministic)
-    return hardware if precision == "auto" else dataclasses.replace(hardware, dtype=jnp.dtype(precision))
+    hardware = cpu(allow_onednn) if device.platform == "cpu" else accelerator(device, deterministic, jax.device_count())
+    return hardware.with_precision(precision)
 
 
 def is_debugging() -> bool:
@@ -86,9 +93,12 @@ def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
         return function(*jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), args))
 
 
-def one_pass_norm(recast: bool) -> dict[str, Any]:
-    backward = functools.partial(fast_norm.batch_norm_backward, recast=recast)
-    return {"batch_norm": Op(fast_norm.batch_norm, backward, manual=True), "moments": fast_norm.moments}
+def one_pass_norm(recast: bool, sums: fast_norm.Sums = fast_norm.two_sums) -> dict[str, Any]:
+    forward, moments = (
+        functools.partial(function, sums=sums) for function in (fast_norm.batch_norm, fast_norm.moments)
+    )
+    backward = functools.partial(fast_norm.batch_norm_backward, recast=recast, sums=sums)
+    return {"batch_norm": Op(forward, backward, manual=True), "moments": moments}
 
 
 def cpu_rules(with_onednn: bool) -> dict[str, Any]:
@@ -116,6 +126,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
             max_pool=Op(fast_pool.max_pool, max_pool_backward),
         ),
         steps_between_waits=1,  # A wait costs nothing beside a step here, and each queued step would hold its memory.
+        packs_state=False,
         eval_batch_size=128,
         eval_pixels=2**21,
         compiler_options={**onednn.OPTIONS, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
@@ -125,7 +136,19 @@ def cpu(allow_onednn: bool = True) -> Hardware:
     )
 
 
-def accelerator(device: Any, deterministic: bool = False) -> Hardware:
+def accelerator_rules(devices: int) -> dict[str, Any]:
+    """Convolution is left to autodiff, whose gradients already map onto cuDNN's kernels."""
+    return {
+        "cross_entropy": textbook_rules()["cross_entropy"],
+        # Across devices, XLA would gather every device's part of a paired sum, and not add them on the way.
+        **one_pass_norm(recast=False, sums=fast_norm.paired_sums if devices == 1 else fast_norm.two_sums),
+        "add_bias": Op(fast_dense.add_bias, add_bias_backward, manual=True),
+        "max_pool": TILED_MAX_POOL,
+        "relu": Op(fast_activations.relu, fast_activations.relu_backward_from_output, manual=True),
+    }
+
+
+def accelerator(device: Any, deterministic: bool = False, count: int = 1) -> Hardware:
     # NVIDIA's tensor cores take bfloat16 from compute capability 8.0 (the A100) on.
     capability = str(getattr(device, "compute_capability", ""))
     lacks_bfloat16 = capability.partition(".")[0] in ("5", "6", "7")
@@ -138,10 +161,10 @@ def accelerator(device: Any, deterministic: bool = False) -> Hardware:
     return Hardware(
         name=device.device_kind,
         dtype=jnp.float32 if lacks_bfloat16 else jnp.bfloat16,
-        # Autodiff's convolution gradients already map onto cuDNN's kernels.
-        fastest={**one_pass_norm(recast=False), "max_pool": TILED_MAX_POOL},
+        fastest=accelerator_rules(count),
         exact_ops=Ops(),
         steps_between_waits=1 if is_debugging() else 100,
+        packs_state=not is_debugging(),
         eval_batch_size=1000,
         eval_pixels=2**23,
         compiler_options=options,

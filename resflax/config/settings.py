@@ -146,6 +146,7 @@ SETTINGS: dict[str, Setting] = {
     "train.options": Setting({}, OPTIONS),
     "train.batch_size": Setting(128, COUNT),
     "train.accumulate": Setting(1, COUNT),
+    "train.sync_statistics": Setting(True, FLAG),
     "train.average": Setting(0.0, FRACTION),
     "train.freeze": Setting(None, or_none(one_of("statistics", "body"))),
     "train.scales": Setting((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),

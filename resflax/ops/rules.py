@@ -82,6 +82,21 @@ class Ops:
         """Make an op of your own, which follows the `gradients` setting as the built-in ones do."""
         return Op(forward, backward, self.manual)
 
+    def with_statistics_by_share(self, count: int) -> "Ops":
+        """Normalise each of `count` equal shares of a batch by its own statistics. The running ones take their mean."""
+
+        def each_share(function: Callable[[jax.Array], Any], x: jax.Array) -> Any:
+            return jax.vmap(function)(x.reshape(count, -1, *x.shape[1:]))
+
+        def normalized(x: jax.Array, *weights: jax.Array, **options: Any) -> jax.Array:
+            return each_share(lambda share: self.batch_norm(share, *weights, **options), x).reshape(x.shape)
+
+        def mean_moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            means, variances = each_share(self.moments, x)
+            return means.mean(axis=0), variances.mean(axis=0)
+
+        return dataclasses.replace(self, batch_norm=normalized, moments=mean_moments)  # type: ignore[arg-type]
+
 
 def select_ops(gradients: str, fastest: Mapping[str, Any]) -> Ops:
     """Return the ops for a value of the `gradients` setting. `fastest` has those that beat autodiff here."""

@@ -1,6 +1,6 @@
 """A run while it trains: its folder and lock, its checkpoints and logs, signals, and agreement between hosts.
 
-Clocks and signals only choose when the host waits for the device and when to save, so they have no effect on the result.
+Clocks and signals only choose when to wait for the device and when to save, so they have no effect on the result.
 """
 
 import contextlib

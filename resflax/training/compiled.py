@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from resflax.models.network import Variables
 from resflax.models.weights import by_name
 from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
+from resflax.training import packing
 from resflax.training.batches import Chunk, chunk_shapes, first_chunk, get_batch
 from resflax.training.initialize import count_parameters, state_shapes
 from resflax.training.metrics import add_metrics
@@ -26,7 +28,7 @@ from resflax.training.step import objective_at, train_step
 from resflax.training.task import Task, per_task
 
 
-def fetch_and_step(task: Task, scale: float, state: TrainState, chunk: Chunk, hyper: Hyper) -> TrainState:
+def fetch_and_step(task: Task, state: TrainState, chunk: Chunk, hyper: Hyper, scale: float = 1.0) -> TrainState:
     """Train on the next batch of `chunk`, and add its metrics to the epoch's."""
     batch = get_batch(task, scale, chunk, hyper, state.step, next_part(state))
     stepped, metrics = train_step(task, state, batch, hyper)
@@ -54,12 +56,13 @@ def take_steps(task: Task, state: TrainState, chunk: Chunk, steps: range) -> Tra
 
     On a GPU it only queues them. A compiled loop would be slower, since XLA copies its condition to the host each time.
     """
-    program = step_program(task, task.scale_at(steps.start))
+    program, (pack, unpack) = step_program(task, task.scale_at(steps.start)), packing_programs(task)
+    packed = pack(state)
     for _ in range(len(steps) * task.config.train.accumulate):
-        state = program(state, chunk, task.hyper)
+        packed = program(packed, chunk, task.hyper)
         if task.hardware.steps_between_waits == 1:
-            jax.block_until_ready(state)
-    return state
+            jax.block_until_ready(packed)
+    return unpack(packed)
 
 
 def trace_steps(task: Task) -> list[Program]:
@@ -74,6 +77,7 @@ def compile_steps(task: Task) -> None:
     for step in trace_steps(task):
         if compiled := step.compile():
             require_memory(compiled, device.name, device.memory, train, task.devices.count, weights, data)
+    packing_programs(task)
 
 
 def program_text(task: Task) -> str:
@@ -86,9 +90,39 @@ def program_text(task: Task) -> str:
 def step_program(task: Task, scale: float) -> Program:
     with explaining_mistakes(task, scale):
         require_rate_outside_state(state_shapes(task).optimizer)
-        example = state_shapes(task), chunk_shapes(task), task.hyper
-        step = functools.partial(fetch_and_step, task, scale)
-        return Program(step, example, task.hardware, task.devices, donate_argnums=0)
+        step: Callable[..., Any] = functools.partial(fetch_and_step, scale=scale)
+        if task.hardware.packs_state:
+            step = functools.partial(packing.packed_step, step)
+        example = step_input(task), chunk_shapes(task), task.hyper
+        return Program(functools.partial(step, task), example, task.hardware, task.devices, donate_argnums=0)
+
+
+@per_task
+def packing_programs(task: Task) -> list[Callable[[Any], Any]]:
+    """Return the functions that take the state to the form that `step_program` works on, and back."""
+    if not task.hardware.packs_state:
+        return [lambda state: state] * 2
+
+    def compiled(convert: Callable[[Task, Any], Any], shapes: Any) -> Callable[[Any], Any]:
+        program = Program(functools.partial(convert, task), (shapes,), task.hardware, task.devices)
+        program.compile()
+
+        def using_up(state: Any) -> Any:
+            converted = program(state)
+            for array in jax.tree.leaves(state):  # Donation would free only those that keep their shape.
+                array.delete()
+            return converted
+
+        return using_up
+
+    return [compiled(packing.pack, state_shapes(task)), compiled(packing.unpack, step_input(task))]
+
+
+@per_task
+def step_input(task: Task) -> Any:
+    """Return the shapes of the state as `step_program` takes it."""
+    shapes = state_shapes(task)
+    return jax.eval_shape(functools.partial(packing.pack, task), shapes) if task.hardware.packs_state else shapes
 
 
 @contextlib.contextmanager

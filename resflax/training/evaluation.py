@@ -143,6 +143,11 @@ class Evaluator:
     def _step(self, variables: Variables, batch: Images) -> Features:
         if is_debugging():
             return self._jitted(variables, batch)
+        return self.compile(variables, batch)(variables, batch)
+
+    def compile(self, variables: Variables, batch: Images) -> jax.stages.Compiled:
+        """Return the program for batches like `batch`. The arguments may be shapes in place of arrays."""
         if len(batch) not in self._compiled:
-            self._compiled[len(batch)] = self._hardware.compile(self._jitted.lower(variables, batch))
-        return self._compiled[len(batch)](variables, batch)
+            with jax.default_matmul_precision(self._precision):
+                self._compiled[len(batch)] = self._hardware.compile(self._jitted.lower(variables, batch))
+        return self._compiled[len(batch)]

@@ -69,6 +69,11 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
     return at
 
 
+def is_elementwise(optimizer: ConfigDict) -> bool:
+    """Return True if the optimiser is known to treat every number alike, whichever array it lies in."""
+    return optimizer.name in ("sgd", "adam", "adamw") and not optimizer.groups
+
+
 def groups_of(names: Collection[str], patterns: Collection[str], only: str) -> dict[str, str]:
     """Return each parameter's group: the longest pattern that matches its name, or `FROZEN` outside `only`."""
     groups = dict.fromkeys(names, REST)

@@ -30,7 +30,7 @@ def rate_factor(schedule: ConfigDict, step: jax.Array, total_steps: jax.Array) -
     done = step / total_steps
     after_warmup = jnp.maximum(done - schedule.warmup, 0) / (1 - schedule.warmup)
     if schedule.name == "step":
-        factor = schedule.factor ** (done >= jnp.array(schedule.milestones)).sum()
+        factor = schedule.factor ** sum(jnp.int32(done >= milestone) for milestone in schedule.milestones)
     elif schedule.name == "linear":
         factor = 1 - after_warmup
     elif schedule.name == "cosine":

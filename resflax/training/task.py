@@ -147,6 +147,7 @@ def make_task(
     total_steps = train.epochs * steps_per_epoch
 
     ops = select_ops(config.gradients, device.fastest)
+    ops = ops if train.sync_statistics else ops.with_statistics_by_share(devices.count)
     network = build_network(config.model, classes, ops, device.dtype)
     layers = list_layers(network, data.image_shape, classes)
     only = layers[-1].name if train.freeze == "body" else ""

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.communication import collectives
+from benchmarks.gpu_program.hlo import collectives
 from resflax import UserError
 from resflax.runtime.devices import on_host
 from resflax.training.batches import first_chunk
@@ -37,13 +37,27 @@ def test_more_devices_take_the_same_step(count):
 def test_only_sums_travel_between_devices_and_never_images(extra):
     task, state = one_step(4, tiny(*RANDOM, *extra))
     program = program_text(task)
-    sent = collectives(program)
+    sent = {kind: sum(sizes) for kind, sizes in collectives(program).items()}
     assert sent.pop("collective-permute", 0) <= 4  # Mixup passes one index to the next device.
     assert sent.keys() == {"all-reduce"}
     weights = sum(weight.nbytes for weight in jax.tree.leaves(state.variables["params"]))
     assert weights * 0.9 < sent["all-reduce"] < weights * 1.2
     convolved = {int(batch) for batch in re.findall(r"f32\[(\d+),[68],[68],4\]", program)}
     assert 16 not in convolved != set()
+
+
+def test_statistics_by_device_give_the_gradient_of_a_batch_taken_in_parts():
+    (task, apart), (_, parts) = (
+        one_step(2, tiny("train.sync_statistics=False")),
+        one_step(1, tiny("train.accumulate=2")),
+    )
+    assert_close(apart.params, parts.params, 1e-5)
+    assert not np.allclose(
+        apart.params["body"]["stem_conv"]["kernel"],
+        one_step(2, tiny())[1].params["body"]["stem_conv"]["kernel"],
+        atol=1e-4,
+    )
+    assert len(collectives(program_text(task))["all-reduce"]) <= 3
 
 
 def test_every_test_image_counts_once_on_four_devices():
@@ -70,5 +84,5 @@ def test_bytes_are_read_from_single_and_combined_collectives():
     program = """%a = (f32[3,4]{1,0}, /*index=1*/bf16[8]{0}) all-reduce(%x, %y), channel_id=1
     ROOT %b = u8[2,5]{1,0} all-gather-start(%all-reduce.1)
     %c = f32[9]{0} add(%all-reduce.2, %all-reduce.3)"""
-    assert collectives(program) == {"all-reduce": 48 + 16, "all-gather": 10}
-    assert np.dtype("float32").itemsize == collectives("%d = f32[] all-reduce(%x)")["all-reduce"]
+    assert collectives(program) == {"all-reduce": [48 + 16], "all-gather": [10]}
+    assert collectives("%d = f32[] all-reduce(%x)") == {"all-reduce": [4]}

@@ -15,6 +15,7 @@ from resflax.errors import UserError
 from resflax.models.weights import shaped_like
 from resflax.runtime.devices import on_host
 from resflax.runtime.memory import explaining_exhaustion
+from resflax.training import packing
 from resflax.training.batches import first_chunk, shuffled_order
 from resflax.training.compiled import compile_steps, fetch_and_step, take_steps, trace_steps
 from resflax.training.evaluation import Evaluator, Metrics
@@ -129,8 +130,8 @@ def test_queued_steps_give_the_same_bits_however_they_are_split_and_donate_their
 @pytest.mark.parametrize(
     "config",
     [
-        ("resnet30",),
-        ("resnet20", "gradients=manual"),
+        ("resnet30", "model.blocks=1,1,1,1"),
+        ("resnet20", "gradients=manual", "model.depth=8"),
         ("mnist_cnn",),
         ("mnist_convnet",),
         ("cifar10_fast",),
@@ -141,17 +142,37 @@ def test_queued_steps_give_the_same_bits_however_they_are_split_and_donate_their
 def test_the_gpu_step_lowers_for_cuda_in_bfloat16(config):
     large = {name: x.repeat(2, 1).repeat(2, 2) if x.ndim == 4 else x for name, x in stripes().items()}
     task = task_on(GPU, configured(*config, "train.batch_size=16"), large)
-    step = GPU.jit(functools.partial(fetch_and_step, task, 1.0), donate_argnums=0)
+    step = GPU.jit(functools.partial(fetch_and_step, task), donate_argnums=0)
     text = jax.export.export(step, platforms=["cuda"])(state_shapes(task), first_chunk(task), task.hyper).mlir_module()
     assert "callback" not in text
     assert all("xbf16>" in line for line in text.splitlines() if "stablehlo.convolution" in line)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("optimizer.name=adamw", "optimizer.weight_decay=0.1", "train.average=0.9", "train.accumulate=2"),
+        ("optimizer.name=muon", "optimizer.groups={'*.bias': {'rate_scale': 0}}", "model.conv_bias=True"),
+    ],
+    ids=["as one vector", "by layer"],
+)
+def test_a_packed_state_takes_the_steps_of_a_plain_one(settings, monkeypatch):
+    for name in ("SMALL", "SMALL_PARAMETER"):  # So that there are large arrays too.
+        monkeypatch.setattr(packing, name, 200)
+    packed = GPU.with_precision("float32")
+    plain = dataclasses.replace(packed, packs_state=False, fastest={})
+    assert_close(*(on_host(after(2, *RANDOM, *settings, device=device)) for device in (packed, plain)), 2e-3)
+    task = task_on(packed, tiny(*settings))
+    state = on_host(advance(task, 1))
+    assert_close(packing.unpack(task, packing.pack(task, state)), state, 0)
+    assert len(jax.tree.leaves(packing.pack(task, state))) < len(jax.tree.leaves(state)) / 2
 
 
 def test_seed_rate_and_length_are_not_compiled_in():
     def program(*changes):
         task = task_on(hardware.detect(), tiny("schedule.name=cosine", *RANDOM, *changes))
         return (
-            jax.jit(functools.partial(fetch_and_step, task, 1.0))
+            jax.jit(functools.partial(fetch_and_step, task))
             .lower(state_shapes(task), first_chunk(task), task.hyper)
             .as_text()
         )

@@ -4,28 +4,59 @@ The textbook form needs the mean before it can start on the variance, and z befo
 sums. Here every sum is over the raw inputs, and the correction is made afterwards on one number per channel.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from resflax.ops.arrays import PerChannel, channel_sum, spread, widen
 
+Sums = Callable[[jax.Array, jax.Array], tuple[PerChannel, PerChannel]]
+ONE_STAGE = 2048
+"""A GPU sums up to this many numbers for each channel in one stage."""
 
-def moments(x: jax.Array) -> tuple[PerChannel, PerChannel]:
+
+def two_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
+    return channel_sum(a), channel_sum(b)
+
+
+@jax.custom_jvp
+def paired_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
+    """Compute `two_sums` as one reduction. A GPU sums in two stages, and would launch the second once for each sum."""
+    if a.size // a.shape[-1] <= ONE_STAGE:
+        return two_sums(a, b)
+    zero, axes = jnp.zeros((), a.dtype), tuple(range(a.ndim - 1))
+    return lax.reduce((a, b), (zero, zero), lambda p, q: (p[0] + q[0], p[1] + q[1]), axes)
+
+
+paired_sums.defjvp(lambda inputs, tangents: (paired_sums(*inputs), two_sums(*tangents)))
+
+
+def moments(x: jax.Array, sums: Sums = two_sums) -> tuple[PerChannel, PerChannel]:
     """variance = mean(x^2) - mean(x)^2, which rounding can take just below zero."""
     count = x.size // x.shape[-1]
-    mean = channel_sum(x) / count
-    return mean, jnp.maximum(channel_sum(widen(x) * widen(x)) / count - mean**2, 0)
+    mean, mean_square = (total / count for total in sums(widen(x), widen(x) * widen(x)))
+    return mean, jnp.maximum(mean_square - mean**2, 0)
 
 
-def batch_norm(x: jax.Array, scale: PerChannel, bias: PerChannel, *, epsilon: float = 1e-5) -> jax.Array:
-    mean, variance = moments(x)
+def batch_norm(
+    x: jax.Array, scale: PerChannel, bias: PerChannel, *, sums: Sums = two_sums, epsilon: float = 1e-5
+) -> jax.Array:
+    mean, variance = moments(x, sums)
     gain = scale * lax.rsqrt(variance + epsilon)
     return (widen(x) * spread(gain, x) + spread(bias - mean * gain, x)).astype(x.dtype)
 
 
 def batch_norm_backward(
-    dy: jax.Array, x: jax.Array, scale: PerChannel, bias: PerChannel, *, recast: bool, epsilon: float = 1e-5
+    dy: jax.Array,
+    x: jax.Array,
+    scale: PerChannel,
+    bias: PerChannel,
+    *,
+    recast: bool,
+    sums: Sums = two_sums,
+    epsilon: float = 1e-5,
 ) -> tuple[jax.Array, PerChannel, PerChannel]:
     """Compute the textbook's dx with its terms collected: gain * dy + slope * x + offset.
 
@@ -33,12 +64,12 @@ def batch_norm_backward(
     memory. `recast` has it cast x again.
     """
     count = x.size // x.shape[-1]
-    mean, variance = moments(x)
+    mean, variance = moments(x, sums)
     inverse_std = lax.rsqrt(variance + epsilon)
     if recast:
         dy, x = lax.optimization_barrier((dy, x))
-    dbias = channel_sum(dy)
-    dscale = (channel_sum(widen(dy) * widen(x)) - mean * dbias) * inverse_std
+    dbias, products = sums(widen(dy), widen(dy) * widen(x))
+    dscale = (products - mean * dbias) * inverse_std
     gain = scale * inverse_std
     slope = -gain * inverse_std * dscale / count
     offset = -gain * dbias / count - slope * mean

@@ -17,6 +17,7 @@ from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import norm as fast_norm
 from resflax.ops.fast import pool as fast_pool
 from resflax.ops.fast import winograd
+from resflax.ops.rules import Ops
 from tests.helpers import assert_backward, assert_close, naive_windows, normal, sliding
 
 
@@ -106,3 +107,19 @@ def test_max_pooling_by_slices(case):
     x, window, stride, padding = case
     expected = naive_windows(x, window, stride, padding, lambda a: a.max(axis=(0, 1)), -np.inf)
     assert_close(jax.jit(lambda x: fast_pool.max_pool(x, window=window, stride=stride, padding=padding))(x), expected)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("rows", [4, 40], ids=["one stage", "two stages"])
+def test_the_gpu_forms_give_the_textbook_values_and_two_derivatives(rows):
+    x, weights = normal(2, rows, rows, 3), [normal(3, seed=seed) for seed in range(3)]
+
+    def derivatives(ops):
+        def loss(x, bias, scale, shift):
+            y = ops.batch_norm(ops.relu(ops.add_bias(x, bias)), scale, shift)
+            return jnp.sum(jnp.sin(y)) + jnp.sum(ops.moments(x)[1])
+
+        second = jax.grad(lambda x: jnp.sum(jax.grad(loss)(x, *weights) ** 2))
+        return jax.jit(lambda: (jax.value_and_grad(loss, (0, 1, 2, 3))(x, *weights), second(x)))()
+
+    assert_close(derivatives(Ops(**hardware.accelerator_rules(devices=1))), derivatives(Ops()), 1e-8)
