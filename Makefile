@@ -5,7 +5,7 @@ VENV ?= .venv
 EXTRAS ?=
 ARGS ?=
 
-CUDA := $(if $(wildcard /dev/nvidia[0-9]* /usr/lib/wsl/lib/libcuda.so),cuda)
+CUDA := $(shell sh launch/cuda_extra.sh)
 UV := $(VENV)/bin/uv
 STAMP = $(VENV)/.installed-$(subst $() ,-,$(strip base $(CUDA) $(EXTRAS) $(1)))
 INSTALL = $(UV) pip install --quiet --python $(VENV) --compile-bytecode --constraint requirements.lock \

@@ -10,13 +10,13 @@ resources:
   use_spot: true
   job_recovery:
     recover_on_exit_codes: [75] # Stopped by a signal, and saved.
-    max_restarts_on_errors: 3 # When one node dies, the others exit with an error.
+    max_restarts_on_errors: 3 # A node has died, or a server or the bucket could not be reached.
 
 envs:
   BUCKET: # One that exists.
   CONFIG: resnet30
   OVERRIDES: "" # Separated by spaces.
-  JAX_PLATFORMS: cuda,cpu # With a driver older than 580, fail, and do not train on a GPU machine's CPU.
+  JAX_PLATFORMS: cuda,cpu # Refuse a GPU that JAX cannot use, and do not train on its machine's CPU.
 
 file_mounts:
   /bucket:
@@ -27,13 +27,16 @@ setup: |
   set -eu
   PATH="$HOME/.local/bin:$PATH" # Where SkyPilot puts uv.
   uv venv --allow-existing --python 3.13 ~/resflax-env
-  uv pip install --python ~/resflax-env --compile-bytecode --constraint requirements.lock ".[cuda,all]"
+  cuda=$(sh launch/cuda_extra.sh)
+  uv pip install --python ~/resflax-env --compile-bytecode --constraint requirements.lock ".[${cuda:-cuda},all]"
 
 run: |
   set -eu
   # The default run folder, runs/NAME-HASH, then lies in the bucket.
   mkdir -p /bucket/runs
   ln -sfnT /bucket/runs runs
+  # Downloads are kept there too, so that a new machine need not fetch them again.
+  export RESFLAX_DOWNLOADS=/bucket/downloads
   read -ra flags <<< "${OVERRIDES}"
   exec ~/resflax-env/bin/python -m resflax.main --config="${CONFIG}" "${flags[@]}" \
     --coordinator="${SKYPILOT_NODE_IPS%%$'\n'*}:8476" \

@@ -8,6 +8,8 @@
 #SBATCH --job-name=resflax
 #SBATCH --ntasks-per-node=1
 #SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 #SBATCH --signal=TERM@120
 #SBATCH --requeue
@@ -18,12 +20,18 @@
 ended=
 trap 'ended=yes' TERM
 
+# Refuse a GPU that JAX cannot use, and do not spend the allocation on its CPU.
+export JAX_PLATFORMS=${JAX_PLATFORMS:-cuda,cpu}
+# Some versions of srun do not take the job's cores unless they are told to.
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+
 srun --kill-on-bad-exit python -m resflax.main "$@"
 status=$?
 
 case $status in
-  0 | 2) max_restarts=0 ;; # Done, or a mistake that would only be made again.
+  0 | 2) max_restarts=0 ;; # Done, or a fault that would only come back.
   75 | 143) max_restarts=100 ;; # Stopped and saved, or stopped while starting up.
+  69) max_restarts=10 ;; # A server or a bucket could not be reached.
   *) max_restarts=3 ;; # A process died.
 esac
 if [[ -z $ended && ${SLURM_RESTART_COUNT:-0} -lt $max_restarts ]]; then

@@ -1,12 +1,24 @@
 """The exceptions that the command line turns into a message and an exit status."""
 
+import errno
+import re
+import socket
 import sysconfig
 import traceback
 from pathlib import Path
 
+OUTAGE_CODES = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
+"""A mounted bucket or a cluster's file system gives the first three when its server is away."""
+OUTAGE_NAME = re.compile("Connect|Disconnect|Timeout|Payload|Proxy")
+"""Each HTTP library has exceptions of its own, and they share no base class."""
+
 
 class UserError(ValueError):
     """A mistake in a setting or a file. The message names the cause and the remedy."""
+
+
+class OutageError(UserError):
+    """A server or a bucket cannot be reached for now. Nothing need change before trying again."""
 
 
 class DivergedError(FloatingPointError):
@@ -23,6 +35,18 @@ class LostProcessError(ConnectionError):
 
 class StoppedError(Exception):
     """Training was asked to stop, and has saved a checkpoint."""
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Return True if a library's error, or what caused it, tells of a network or a server that is down or busy."""
+    if error is None:
+        return False
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
+    if isinstance(status, int) and 400 <= status < 600:
+        return status in (408, 429) or status >= 500
+    is_lost = isinstance(error, ConnectionError | TimeoutError | socket.gaierror)
+    is_lost |= getattr(error, "errno", None) in OUTAGE_CODES or bool(OUTAGE_NAME.search(type(error).__name__))
+    return is_lost or is_outage(error.__cause__)
 
 
 def first_line(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import functools
 import math
+import os
 import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import psutil
 from jax.typing import DTypeLike
 
+from resflax.errors import UserError, first_line
 from resflax.ops.activations import relu
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias_backward
@@ -27,7 +28,9 @@ from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 from resflax.runtime import onednn
 from resflax.runtime.cache import cache_dir, replace_damaged_programs
+from resflax.runtime.memory import host_memory
 
+GPU_NEEDS = "It needs the `cuda` extra and driver 580 or later, or else the `cuda12` extra and driver 525 or later."
 TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
 
 
@@ -175,12 +178,6 @@ def accelerator(device: Any, deterministic: bool = False, count: int = 1) -> Har
     )
 
 
-def host_memory() -> int:
-    """Return the machine's memory in bytes, or a container's limit if that is lower."""
-    limit, total = Path("/sys/fs/cgroup/memory.max"), psutil.virtual_memory().total
-    return min(int(text), total) if limit.exists() and (text := limit.read_text().strip()).isdecimal() else total
-
-
 @functools.cache
 def has_bfloat16_instructions() -> bool:
     cpuinfo = Path("/proc/cpuinfo")
@@ -206,8 +203,22 @@ def has_nvidia_gpu() -> bool:
 
 def unused_gpu_warning() -> str | None:
     if jax.default_backend() == "cpu" and has_nvidia_gpu():
-        return "This machine has an NVIDIA GPU that JAX cannot use. It needs the `cuda` extra and driver 580 or later."
+        return f"This machine has an NVIDIA GPU that JAX cannot use. {GPU_NEEDS}"
     return None
+
+
+def require_backend() -> None:
+    """Start JAX, and explain a failure. With JAX_PLATFORMS=cuda,cpu, a GPU that is present and unusable is one."""
+    try:
+        jax.local_devices()
+    except RuntimeError as error:
+        remedy = GPU_NEEDS if "cuda" in str(error) else "Change or unset JAX_PLATFORMS."
+        raise UserError(f"JAX cannot start: {first_line(error).partition(' (set JAX_')[0]}\n{remedy}") from error
+
+
+def share_gpu() -> None:
+    """Take a GPU's memory as it is needed, so as to run beside a training job. JAX would reserve three quarters."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @functools.cache

@@ -14,14 +14,21 @@ from resflax.cli.absl_flags import wants_tracebacks
 from resflax.cli.flags import parse_flags
 from resflax.config.loading import allow_imports_from, get_config, overridden
 from resflax.config.studies import plan_study
-from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, StoppedError, UserError
+from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, OutageError, StoppedError, UserError
 from resflax.runtime.streams import discard, print_if_open
 
 if TYPE_CHECKING:
     from resflax.inference.classifier import Classifier
     from resflax.runs.saved_code import Permission
 
-EXIT_STATUS = {UserError: 2, StoppedError: 75, DivergedError: 1, GradientMismatchError: 1, LostProcessError: 1}
+EXIT_STATUS = {
+    OutageError: 69,
+    UserError: 2,
+    StoppedError: 75,
+    DivergedError: 1,
+    GradientMismatchError: 1,
+    LostProcessError: 1,
+}
 
 # Each command checks its config and only then imports JAX, so that a mistake is answered at once.
 
@@ -87,6 +94,7 @@ def join_hosts(flags: argparse.Namespace) -> None:
 
     hardware.prepare_process()
     hosts.join(flags.coordinator, flags.processes, flags.process_id)
+    hardware.require_backend()
 
 
 def permission_from(flags: argparse.Namespace) -> "Permission":

@@ -24,6 +24,7 @@ def isolated(tmp_path_factory):
     os.environ["RESFLAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.update(HF_HOME=str(tmp_path_factory.mktemp("hub")), HF_ENDPOINT="http://127.0.0.1:9")
     os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
+    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
     hardware.prepare_process()
     # A test that wants several devices asks for them.
     task.Devices = functools.partial(task.Devices, jax.devices()[:1])

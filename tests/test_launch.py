@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ def program(path, body):
         ("exit 2", {}, 2, ""),
         ("exit 137", {}, 137, "requeue 7\n"),
         ("exit 1", {"SLURM_RESTART_COUNT": "3"}, 1, ""),
+        ("exit 69", {"SLURM_RESTART_COUNT": "3"}, 69, "requeue 7\n"),
+        ("[[ $JAX_PLATFORMS == cuda,cpu ]]", {}, 0, ""),
         ("exit 75", {}, 75, "requeue 7\n"),
         ("exit 75", {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "3"}, 75, "requeue 7_3\n"),
         ("exit 75", {"SLURM_RESTART_COUNT": "100"}, 75, ""),
@@ -64,3 +67,35 @@ def test_skypilot_passes_the_config_and_the_place_and_keeps_runs_in_the_bucket(t
     assert (flags.config, flags.overrides) == ("resnet20", {"seed": "1", "model.widths": "(8,16,32)"})
     assert (flags.coordinator, flags.processes, flags.process_id) == place
     assert (tmp_path / "runs").resolve() == tmp_path / "bucket/runs"
+
+
+@pytest.mark.parametrize(
+    ("cards", "extra"),
+    [
+        ("580.65.06, 9.0", "cuda"),
+        ("535.104.05, 8.0", "cuda12"),
+        ("590.1, 10.0\n590.1, 7.0", "cuda12"),
+        ("590.1, 12.0", "cuda"),
+    ],
+)
+def test_make_picks_cuda_12_for_an_older_driver_or_card(tmp_path, cards, extra):
+    program(tmp_path / "nvidia-smi", f"echo '{cards}'")
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = ["make", "--dry-run", "train", f"VENV={tmp_path}/venv"]
+    assert f"--extra={extra}\n" in subprocess.check_output(command, env=environment, cwd=LAUNCH.parent, text=True)
+
+
+def test_a_gpu_that_cannot_be_used_is_refused_before_any_download(tmp_path):
+    """JAX skips CUDA on a machine with no card, so this tells it that there is one. No card can be used here."""
+    script = "import jax._src.hardware_utils as h; h.has_visible_nvidia_gpu = lambda: True\n"
+    script += "import resflax.main; exit(resflax.main.main())"
+    environment = os.environ | {"JAX_PLATFORMS": "cuda,cpu", "CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(
+        [sys.executable, "-c", script, "--config=resnet30"],
+        env=environment,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 2
+    assert "or else the `cuda12` extra" in result.stderr.splitlines()[-1]

@@ -15,6 +15,7 @@ from resflax.data.dataset import Split
 from resflax.main import main
 from resflax.runs.location import Location
 from resflax.runs.metrics import MetricsWriter
+from resflax.runtime.memory import host_memory
 from resflax.training.evaluation import Metrics
 from tests.helpers import DATA, PROGRAM, complete, logged, tiny, tiny_flags
 
@@ -92,3 +93,21 @@ def test_what_is_too_large_is_refused_with_the_setting_to_lower(tmp_path):
         tiny("train.epochs=2000000000")
     with pytest.raises(resflax.UserError, match=r"Lower model\.widths"):
         complete(tiny("model.widths=100000,100000"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/slurm/job_7/step_0/task_0", {"slurm/job_7/memory.max": 1000, "slurm/job_7/step_0/memory.max": "max"}),
+        (
+            "9:cpu:/a\n5:memory:/job/step",
+            {"memory/job/memory.limit_in_bytes": 1000, "memory/memory.limit_in_bytes": 2**63},
+        ),
+        ("0::/a/path/that/the/container/hides", {"memory.max": 1000}),
+    ],
+)
+def test_a_memory_limit_is_found_on_any_control_group_above_the_process(tmp_path, groups, files):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{name}": n for name, n in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert host_memory(tmp_path) == 1000

@@ -33,6 +33,7 @@ def rebuild_run_report(folder: RunFolder, permission: Permission) -> None:
 
 def from_checkpoint(folder: RunFolder, record: Record, permission: Permission) -> tuple[Details, str]:
     """Evaluate the newest weights, and say which those were. Unlike a saved `details.npz`, this needs the data."""
+    hardware.share_gpu()
     hardware.prepare_process()
     items, finished = Checkpoints(folder.path).restore(warn), folder.summary() is not None
     if items is None:

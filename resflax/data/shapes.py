@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 from ml_collections import ConfigDict
 
 from resflax.data.preparation import Preparation, Shape
 from resflax.data.resizing import fit_array
 from resflax.errors import UserError
+from resflax.runtime.memory import host_memory
 from resflax.runtime.threads import CORES, ahead
 
 DEFAULT_SIZE = 64
@@ -57,7 +57,7 @@ def in_proportion(side: int, aspect: float) -> tuple[int, int]:
 def fit_all(images: np.ndarray, rule: Preparation) -> np.ndarray:
     if images.shape[1:] == (shape := rule.shape):
         return images
-    if (needed := len(images) * math.prod(shape)) > psutil.virtual_memory().total / 2:
+    if (needed := len(images) * math.prod(shape)) > host_memory() / 2:
         raise UserError(
             f"At {shape[0]}x{shape[1]}, {len(images):,} images would take {needed / 2**30:,.0f} GiB of memory."
             " Lower data.image_size or data.train_size, or save them as a folder of images, which can stream."

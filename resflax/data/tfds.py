@@ -4,15 +4,15 @@ import contextlib
 import importlib.util
 import math
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from resflax.data.arrays import KEYS
 from resflax.data.dataset import Split
-from resflax.data.download import downloading
+from resflax.data.download import downloading, users_tfds_dir
 from resflax.data.near_copies import near_copies, thumbnail
 from resflax.data.pixels import as_bytes
 from resflax.data.preparation import Preparation
@@ -21,6 +21,7 @@ from resflax.data.shapes import DEFAULT_SIZE, Wanted
 from resflax.data.splitting import evenly_picked, held_for_validation
 from resflax.errors import UserError, first_line
 from resflax.runtime.cache import cache_dir
+from resflax.runtime.memory import host_memory
 
 TEST_SPLITS = ("test", "validation", "valid", "val")
 
@@ -60,7 +61,7 @@ def fetch_tfds(name: str, manual_dir: Path, decoding: Decoding) -> dict[str, np.
 
 
 def prepare(name: str, manual_dir: Path) -> Any:
-    """Find the data set's builder, and have it download and write its records."""
+    """Return the data set's builder: as the user has prepared it, or else once it has downloaded and written it."""
     import tensorflow_datasets as tfds
 
     try:
@@ -70,7 +71,9 @@ def prepare(name: str, manual_dir: Path) -> Any:
     if importlib.util.find_spec("tensorflow"):
         importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")  # Or it takes all the memory.
     try:
-        builder = tfds.builder(name, data_dir=cache_dir() / "tfds", file_format="array_record")
+        builder = tfds.builder(name, data_dir=users_tfds_dir())
+        if not builder.is_prepared():
+            builder = tfds.builder(name, data_dir=cache_dir() / "tfds", file_format="array_record")
     except (ValueError, AssertionError) as error:
         raise UserError(f"data.source: {first_line(error)}") from error
     features_of(builder)
@@ -78,6 +81,7 @@ def prepare(name: str, manual_dir: Path) -> Any:
         by_hand = builder.MANUAL_DOWNLOAD_INSTRUCTIONS
         if by_hand and not manual_dir.is_dir():
             raise UserError(f"Download {name} by hand into {manual_dir}. TFDS says: {' '.join(by_hand.split())}")
+        tfds.display_progress_bar(enable=False)
         with downloading(name, builder.url_infos or {}, manual_dir):
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(manual_dir=manual_dir))
     return builder
@@ -99,19 +103,28 @@ def features_of(builder: Any) -> tuple[str, str]:
     raise UserError(f"data.source: {builder.name} does not pair each image with one class. Choose a set that does.")
 
 
+def records_of(builder: Any, split: str) -> Iterable[dict[str, Any]]:
+    """Read a split in order. TFDS's default format, in which the user may have prepared it, needs TensorFlow."""
+    import tensorflow_datasets as tfds
+
+    if builder.info.file_format in tfds.core.FileFormat.with_random_access():
+        return builder.as_data_source(split)
+    return tfds.as_numpy(builder.as_dataset(split, read_config=tfds.ReadConfig(interleave_cycle_length=1)))
+
+
 def decode(builder: Any, decoding: Decoding) -> dict[str, np.ndarray]:
     image_key, label_key = features_of(builder)
     *sides, _ = builder.info.features[image_key].shape
     size = decoding.size or ((DEFAULT_SIZE,) * 2 if None in sides else None)
     splits = builder.info.splits
     needed = 2 * splits.total_num_examples * math.prod(size or sides) * 3
-    if needed > psutil.virtual_memory().total:
+    if needed > host_memory():
         raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Lower data.image_size.")
 
     def read(split: str) -> Split | None:
         """Read a split, or return None if its labels are withheld, as a competition's are."""
         images, labels = [], []
-        for record in builder.as_data_source(split):
+        for record in records_of(builder, split):
             if record[label_key] < 0:
                 return None
             image = as_bytes(np.atleast_3d(record[image_key])[None], builder.name)[0]

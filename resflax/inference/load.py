@@ -40,6 +40,7 @@ def load(
 
 
 def load_with(source: str | os.PathLike[str], epoch: int | None, permission: Permission) -> Classifier:
+    hardware.share_gpu()
     hardware.prepare_process()
     place = Location.of(source)
     if place.is_file():

@@ -27,7 +27,7 @@ class Pretrained:
         try:
             found = hosts.broadcast_from_host0(lambda: as_message(source))
         except UserError as error:
-            raise UserError(f"init_from: {error}") from error
+            raise type(error)(f"init_from: {error}") from error
         self.source, self.arrays, self.settings = source, found["arrays"], with_defaults(found["settings"])
         self.seen: list[int] = found["seen"]
         self.sha256 = weights_sha256(self.arrays)

@@ -13,7 +13,7 @@ from typing import Any, Self
 import fsspec
 import psutil
 
-from resflax.errors import UserError, first_line
+from resflax.errors import OutageError, UserError, first_line, is_outage
 
 PARTIAL = ".partial"
 """The ending of a file that a killed process was about to rename."""
@@ -115,10 +115,11 @@ class Location:
         """Delete a file, or a folder with all that is in it. fsspec's own `rm` would read the path as a pattern."""
         self.before_change()
         with self._explaining("delete"), contextlib.suppress(FileNotFoundError):
-            local = "://" not in self.path
-            for path, entry in sorted(self.fs.find(self.path, withdirs=local, detail=True).items(), reverse=True):
+            # Folders go too: a hierarchical bucket keeps empty ones, as a disk does.
+            for path, entry in sorted(self.fs.find(self.path, withdirs=True, detail=True).items(), reverse=True):
                 with contextlib.suppress(FileNotFoundError):  # A mounted bucket's folder goes with its last file.
-                    self.fs.rmdir(path) if local and entry["type"] == "directory" else self.fs.rm_file(path)
+                    is_folder = entry["type"] == "directory" and not path.endswith("/")  # Not an object that marks one.
+                    self.fs.rmdir(path) if is_folder else self.fs.rm_file(path)
 
     @contextlib.contextmanager
     def _explaining(self, verb: str) -> Iterator[None]:
@@ -126,6 +127,8 @@ class Location:
             yield
         except Exception as error:  # Each bucket library has exceptions of its own.
             cause = getattr(error, "strerror", None) or first_line(error).rstrip(".")
+            if is_outage(error):
+                raise OutageError(f"Cannot {verb} {self}: {cause}. Try again when it is back.") from error
             raise UserError(f"Cannot {verb} {self}: {cause}. Put that right, or use another path.") from error
 
 

@@ -60,6 +60,7 @@ def specify(
     Data and weights that one of the `others` has loaded already are shared with it. A saved run gives its `rule`.
     """
     hardware.prepare_process()
+    hardware.require_backend()
     parent = Parent(config.continue_from) if config.continue_from else None
     config = parent.with_split(config) if parent else config
     others = [other for other in others if other.config.init_from == config.init_from]

@@ -16,7 +16,7 @@ import numpy as np
 from flax import serialization
 from jax.experimental import multihost_utils
 
-from resflax.errors import LostProcessError, UserError, first_line
+from resflax.errors import LostProcessError, OutageError, UserError, first_line
 
 HEARTBEAT_SECONDS = 30
 """After this long with no word from a process, the others exit."""
@@ -92,13 +92,15 @@ def broadcast_from_host0(function: Callable[[], T]) -> T:
         try:
             outcome["result"] = function()
         except UserError as error:
-            outcome["error"] = str(error)
+            outcome["outage" if isinstance(error, OutageError) else "error"] = str(error)
     message = np.frombuffer(serialization.msgpack_serialize(outcome), np.uint8)
     size = int(multihost_utils.broadcast_one_to_all(len(message)))
     padded = np.zeros(max(1 << size.bit_length(), 4096), np.uint8)  # Each length compiles a program, so use few.
     padded[: len(message)] = message
     received = np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8)[:size]
     outcome = outcome or serialization.msgpack_restore(received.tobytes())
+    if "outage" in outcome:
+        raise OutageError(outcome["outage"])
     if "error" in outcome:
         raise UserError(outcome["error"])
     return outcome["result"]

@@ -1,9 +1,11 @@
-"""Says what to change when a run does not fit in memory."""
+"""Finds how much memory there is, and says what to change when a run does not fit in memory."""
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
+import psutil
 from ml_collections import ConfigDict
 
 from resflax.errors import UserError, first_line
@@ -11,6 +13,24 @@ from resflax.errors import UserError, first_line
 GIB = 2**30
 SMALLER_DATA = "Set data.stream=True, or lower data.image_size."
 SMALLER_MODEL = "Lower model.widths, model.depth or data.image_size."
+
+
+def host_memory(root: Path = Path("/")) -> int:
+    """Return the machine's memory in bytes or, if it is lower, the limit of a container or a Slurm job.
+
+    Those are set on the process's control group or on any group above it, in either version of cgroups.
+    """
+    limits, groups = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        top, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # There is no such file, or it says `max`.
+                limits.append(int((root / "sys/fs/cgroup" / top / folder / name).read_text()))
+    return min(limits)
 
 
 def require_memory(

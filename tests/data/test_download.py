@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import re
+import shutil
 import socket
 import struct
 import sys
@@ -13,8 +15,9 @@ import pytest
 from tensorflow_datasets.core.download import checksums
 
 from resflax import UserError
-from resflax.data import download, standard
+from resflax.data import download, standard, transfer
 from resflax.data.sources import load_dataset
+from resflax.main import main
 from tests.helpers import configured
 
 LABELS = np.arange(20, dtype=np.uint8) % 10
@@ -87,7 +90,7 @@ def test_files_downloaded_by_hand_need_no_network(publish, server):
 
 def test_a_file_downloaded_by_hand_must_have_the_published_checksum(server):
     write_files("cifar10", server.folder)
-    with pytest.raises(UserError, match=r"cifar-10-binary\.tar\.gz, has wrong checksum"):
+    with pytest.raises(UserError, match=r"cifar-10-binary\.tar\.gz has the wrong checksum"):
         load("cifar10", f"data.manual_dir={server.folder}")
 
 
@@ -96,34 +99,75 @@ def test_a_corrupt_download_is_refused_and_not_cached(publish, server, cache):
     archive = server.folder / "cifar-10-binary.tar.gz"
     whole = archive.read_bytes()
     archive.write_bytes(whole[:-9])
-    with pytest.raises(UserError, match="wrong checksum"):
+    with pytest.raises(UserError, match=r"wrong checksum.*Its owner may have changed it"):
         load("cifar10")
     assert not list(cache.glob("datasets/*.npz"))
     archive.write_bytes(whole)
     assert len(load("cifar10").train.labels) == 20
 
 
-@pytest.mark.parametrize("stage", ["download", "save"])
-def test_an_interrupted_job_leaves_nothing_that_is_trusted(stage, publish, monkeypatch):
+def test_a_job_that_is_interrupted_as_it_saves_leaves_nothing_that_is_trusted(publish, monkeypatch):
     publish("cifar10")
     save = np.savez
-
-    def half_a_download(response, *_, **__):
-        yield response.raw.read(1000)
-        raise InterruptedError
 
     def half_a_save(path, **arrays):
         save(path, **arrays | {"x_train": arrays["x_train"] * 0})
         raise InterruptedError
 
     with monkeypatch.context() as patches:
-        if stage == "download":
-            patches.setattr("requests.Response.iter_content", half_a_download)
-        else:
-            patches.setattr(np, "savez", half_a_save)
+        patches.setattr(np, "savez", half_a_save)
         with pytest.raises(UserError):
             load("cifar10")
     np.testing.assert_array_equal(load("cifar10").train.images, images_of("cifar10"))
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_server_that_is_busy_drops_connections_and_stalls_still_gives_the_data(resumes, publish, server, monkeypatch):
+    publish("cifar10")
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 1)
+    server.resumes, server.faults = resumes, [503, "drop", 429, "stall", *["drop"] * 7 * resumes]
+    np.testing.assert_array_equal(load("cifar10").train.images, images_of("cifar10"))
+    assert server.starts == ([*range(0, 10_000, 1000)] if resumes else [0, 0, 0])
+
+
+def test_an_outage_has_its_own_exit_status_and_the_next_job_goes_on_from_there(publish, server, capsys):
+    publish("cifar10")
+    server.faults = ["drop", *[503] * 4]
+    assert main(["--config=resnet20"]) == 69
+    assert "Cannot download cifar10: the server answered 503" in capsys.readouterr().err
+    np.testing.assert_array_equal(load("cifar10").train.images, images_of("cifar10"))
+    assert server.starts == [0, 1000]
+
+
+def test_mirrors_are_tried_in_turn_and_held_to_the_checksum(publish, server, monkeypatch, capsys):
+    publish("cifar10")
+    name, whole = "cifar-10-binary.tar.gz", (server.folder / "cifar-10-binary.tar.gz").read_bytes()
+    for folder, content in (("wrong", whole[::-1]), ("right", whole)):
+        (server.folder / folder).mkdir()
+        (server.folder / folder / name).write_bytes(content)
+    mirrors = [f"{server.url}/{folder}/{name}" for folder in ("gone", "wrong", "right")]
+    monkeypatch.setattr(download, "MIRRORS", {f"{server.url}/{name}": mirrors})
+    monkeypatch.setattr(transfer, "REPORT_SECONDS", 0.5)
+    server.faults = ["slow"]
+    np.testing.assert_array_equal(load("cifar10").train.images, images_of("cifar10"))
+    assert re.search(r"(?s)of 0\.1 MB, at .*gone.*404.*wrong checksum.*Downloading \S+/right/", capsys.readouterr().err)
+
+
+def test_each_mirror_is_for_an_address_that_tfds_uses():
+    assert download.MIRRORS.keys() <= {url for name in standard.STANDARD for url in download.published_files(name)}
+
+
+def test_another_machine_finds_the_download_in_a_shared_folder_or_among_those_of_tfds(
+    publish, server, tmp_path, monkeypatch
+):
+    publish("cifar10")
+    monkeypatch.setenv("RESFLAX_DOWNLOADS", str(tmp_path / "bucket"))
+    for machine in ("first", "second", "third"):
+        monkeypatch.setenv("RESFLAX_CACHE", str(tmp_path / machine))
+        if machine == "third":
+            shutil.move(tmp_path / "bucket", tmp_path / "tfds/downloads")
+        assert len(load("cifar10").train.labels) == 20
+    assert server.starts == [0]
 
 
 def test_jobs_that_start_together_fill_the_cache_once(publish, monkeypatch):
@@ -149,8 +193,7 @@ def test_a_file_that_has_moved_is_reported(publish, server):
 
 
 @pytest.mark.parametrize(("listening", "cause"), [(False, "no connection"), (True, "no answer")])
-def test_with_no_network_it_gives_up_and_says_what_to_do(listening, cause, publish, monkeypatch):
-    monkeypatch.setattr(download, "PATIENCE_SECONDS", 0.5 if listening else download.PATIENCE_SECONDS)
+def test_with_no_network_it_gives_up_and_says_what_to_do(listening, cause, publish):
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listening:

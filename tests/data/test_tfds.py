@@ -53,6 +53,20 @@ def test_any_image_classification_set(server, monkeypatch, splits, overrides, si
         np.testing.assert_array_equal(split.images[:, 3, 3], [(200 * label, 0, 50) for label in split.labels.tolist()])
 
 
+@pytest.mark.parametrize("file_format", ["array_record", *["tfrecord"] * HAS_TENSORFLOW])
+def test_a_set_that_the_user_has_prepared_is_not_fetched_again(server, monkeypatch, tmp_path, file_format):
+    for i in range(10):
+        Image.new("RGB", (8, 8), (20 * i, 0, 50)).save(server.folder / f"{i}.png")
+    monkeypatch.setattr(LoopbackShades, "url", server.url)
+    monkeypatch.setattr(LoopbackShades, "splits", ("train", "validation"))
+    server.faults = [503, 503]
+    expected = load("loopback_shades").fingerprint
+    LoopbackShades(data_dir=tmp_path / "tfds", file_format=file_format).download_and_prepare()
+    monkeypatch.setenv("RESFLAX_CACHE", str(tmp_path / "another"))
+    server.requests.clear()
+    assert (load("loopback_shades").fingerprint, server.requests) == (expected, [])
+
+
 @pytest.mark.usefixtures("cache")
 @pytest.mark.parametrize(
     ("name", "message"),

@@ -6,6 +6,7 @@ import pathlib
 import threading
 import time
 import types
+from unittest import mock
 
 import filelock
 import fsspec
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 from resflax import UserError
+from resflax.errors import OutageError
 from resflax.runs import locks
 from resflax.runs.location import Location
 from tests.helpers import complete, interrupt, tiny, untimed
@@ -27,10 +29,9 @@ def short_leases(monkeypatch):
 
 @pytest.fixture
 def bucket(monkeypatch):
-    # With no credentials to find and no bucket types to ask about, gcsfs talks to this server alone.
-    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-    gcsfs = pytest.importorskip("gcsfs.core")
-    fsspec.register_implementation("gs", gcsfs.GCSFileSystem, clobber=True)
+    # With no credentials to find, gcsfs talks to this server alone. It asks for no bucket's type over plain HTTP.
+    gcsfs = pytest.importorskip("gcsfs", minversion="2026.12.0")
+    monkeypatch.setattr(gcsfs.GCSFileSystem, "_get_control_plane_client", pytest.fail)
     with Bucket() as server:
         monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon", "endpoint_url": server.url})
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -75,6 +76,31 @@ def test_a_run_stops_and_resumes_at_a_gs_address(bucket, tmp_path):
 def test_a_bucket_that_refuses_is_named(bucket):
     with pytest.raises(UserError, match=r"Cannot read gs://private/a/config\.json: Forbidden"):
         complete(tiny(), "gs://private/a")
+
+
+@pytest.mark.parametrize(
+    ("error", "passes"),
+    [
+        (lambda gcsfs: gcsfs.retry.HttpError({"code": 503, "message": "Busy"}), True),
+        (lambda gcsfs: gcsfs.retry.HttpError({"code": 401, "message": "Who?"}), False),
+        (lambda _: pytest.importorskip("aiohttp").ServerDisconnectedError(), True),
+        (lambda _: OSError(errno.ENOTCONN, "Transport endpoint is not connected"), True),
+    ],
+)
+def test_an_outage_is_told_from_a_mistake(bucket, monkeypatch, error, passes):
+    place = Location.of("gs://bucket/a")
+    monkeypatch.setattr(place.fs, "cat_file", mock.Mock(side_effect=error(pytest.importorskip("gcsfs"))))
+    with pytest.raises(UserError) as refusal:
+        place.read()
+    assert isinstance(refusal.value, OutageError) == passes
+
+
+def test_a_bucket_that_keeps_empty_folders_is_left_with_none(tmp_path):
+    folder = Location.of(f"memory://{tmp_path.name}")
+    folder.fs.mkdir(f"{folder}/1/state")
+    (folder / "1" / "state" / "array").write("bytes")
+    (folder / "1").remove()
+    assert folder.names() == []
 
 
 def test_a_run_stops_and_resumes_on_a_mount_that_cannot_rename(mount, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from resflax.data.preparation import Preparation
-from resflax.errors import UserError, first_line
+from resflax.errors import OutageError, UserError, first_line, is_outage
 from resflax.models.weights import Arrays, Weights
 
 FILE = "model.safetensors"
@@ -34,7 +34,7 @@ def download(name: str) -> Path:
     except UserError:
         raise
     except Exception as error:  # The hub's client passes on the exceptions of its own libraries.
-        raise UserError(
+        raise (OutageError if is_outage(error) else UserError)(
             f"{name} is not a file or folder here, and the Hugging Face hub did not give it: {first_line(error)}\n"
             f"Check the name. With no network, get its {FILE} on another machine, and give that file's path."
         ) from error
