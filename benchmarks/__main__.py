@@ -5,11 +5,14 @@ delete the results file to start afresh.
 """
 
 import argparse
+import contextlib
 import json
 import re
+import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import commands, plan, report
@@ -22,7 +25,7 @@ def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the pieces with a matching name")
     parser.add_argument("--again", action="store_true", help="measure those pieces again even if they are saved")
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no new piece after this long")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long, even within a piece")
     parser.add_argument(
         "--cifar10", default="cifar10", metavar="SOURCE", help="an .npz copy, where there is no network"
     )
@@ -37,6 +40,25 @@ def parse_flags() -> argparse.Namespace:
     return flags
 
 
+class OutOfTimeError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def ending_at(deadline: float) -> Iterator[None]:
+    """Interrupt whatever is running at `deadline`. Each piece then ends the processes that it started."""
+
+    def interrupt(*_: object) -> None:
+        raise OutOfTimeError
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, min(max(deadline - time.monotonic(), 0.001), 1e8))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def measure(flags: argparse.Namespace, cache: str) -> bool:
     """Return whether every piece that was tried succeeded."""
     deadline, succeeded = time.monotonic() + 60 * flags.minutes, True
@@ -47,12 +69,13 @@ def measure(flags: argparse.Namespace, cache: str) -> bool:
     for name, piece in plan.pieces(results["machine"], vars(flags), flags.cifar10, cache, flags.rehearse):
         if not re.search(flags.only, name) or (name in results and not flags.again):
             continue
-        if time.monotonic() > deadline:
-            print(f"Out of time before {name}. Run the command again to go on.", file=sys.stderr)
-            break
         print(name, file=sys.stderr)
         try:
-            results[name] = piece()
+            with ending_at(deadline):
+                results[name] = piece()
+        except OutOfTimeError:
+            print(f"Out of time in {name}. Run the command again to go on.", file=sys.stderr)
+            break
         except WorkerError as error:
             print(error, file=sys.stderr)
             succeeded = False

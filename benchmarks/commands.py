@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,18 +11,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import CASES
-from benchmarks.race import ROOT, WorkerError, environment
+from benchmarks.race import WorkerError, started
 
 
 def python(cache: str, *arguments: str, status: int = 0, executable: str | None = None) -> dict[str, Any]:
     """Run Python, and return its seconds, its peak memory and its standard output."""
-    started = time.perf_counter()
+    began = time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(
-            [executable or sys.executable, *arguments], cwd=ROOT, env=environment(cache), stdout=out, stderr=log
-        )
-        _, code, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(code)
+        with started([executable or sys.executable, *arguments], cache, stdout=out, stderr=log) as process:
+            _, code, usage = os.wait4(process.pid, 0)
+            seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(code)
         out.seek(0)
         log.seek(0)
         if process.returncode != status:

@@ -31,6 +31,7 @@ CPU_OPTIONS: dict[str, dict[str, Any]] = {
 }
 GPU_OPTIONS: dict[str, dict[str, Any]] = {
     "CUDA graphs with convolutions": compiler(xla_gpu_enable_command_buffer=GRAPHS),
+    "without packing the state": {"packs_state": False},
     "a wait after each step": {"steps_between_waits": 1},
     "without the tuned normalisation": {"without": ["batch_norm", "moments"]},
     "less autotuning": compiler(xla_gpu_autotune_level=2),
@@ -38,11 +39,12 @@ GPU_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def peers(pythons: Mapping[str, str]) -> dict[str, Contender]:
+def peers(pythons: Mapping[str, str], gpu: bool) -> dict[str, Contender]:
     torch, keras = (pythons.get(name) or sys.executable for name in ("torch", "keras"))
     return {
         OURS: Contender("ours"),
         "PyTorch at its best": Contender("pytorch", {"best": True}, torch),
+        **({"PyTorch, compiled": Contender("pytorch", {"best": True, "one_graph": False}, torch)} if gpu else {}),
         "PyTorch, mixed precision": Contender("pytorch", {"best": False}, torch),
         "Keras": Contender("keras_fit", {}, keras),
         "Flax loop": Contender("flax_loop"),
@@ -53,7 +55,8 @@ def pieces(
     machine: Mapping[str, Any], pythons: Mapping[str, str], cifar10: str, cache: str, rehearse: bool
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     """To `rehearse` is to run a GPU's plan at a tiny size, on any machine."""
-    gpu, contenders = machine["gpu"] or rehearse, peers(pythons)
+    gpu = machine["gpu"] or rehearse
+    contenders = peers(pythons, gpu)
     rounds = 1 if rehearse else 5
     source = [f"data.source={cifar10}", *["data.train_size=128", "data.test_size=16", "train.epochs=1"] * rehearse]
 
@@ -72,16 +75,21 @@ def pieces(
             yield f"options/{case}/{part}", partial(race, rivals, case, batches(case), rounds, cache)
 
     first, second, *others = CASES
-    if gpu:
-        yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
+    fast = [*source, *["train.batch_size=64"] * rehearse]
+    if gpu:  # The README's headline figures come first.
+        for config in ("resnet30", "plainnet30"):
+            yield f"accuracy/{config}", partial(commands.train, cache, config, *source)
+        yield "record clock", partial(commands.record_clock, cache, 1 if rehearse else 25, *fast)
+        rivals = {name: contender for name, contender in contenders.items() if contender.module in ("ours", "pytorch")}
+        for case in (first, second):
+            yield f"headline/{case}", partial(race, rivals, case, batches(case), rounds, cache)
+        yield "seeds", partial(commands.probe, cache, "seeds", second, str(batches(second)))
     yield speed(first)
     yield speed(second)
     if gpu:
-        fast = [*source, *["train.batch_size=64"] * rehearse]
-        yield "record clock", partial(commands.record_clock, cache, 1 if rehearse else 25, *fast)
+        yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
         yield "run/cifar10_fast", partial(commands.cold_and_warm, "cifar10_fast", *fast)
         yield "accuracy/resnet30_tuned", partial(commands.train, cache, "resnet30_tuned", *fast)
-        yield "accuracy/plainnet30", partial(commands.train, cache, "plainnet30", *source)
         yield "accuracy/resnet20", partial(commands.train, cache, "resnet20", *source)
         tests = GPU_TESTS[:1] if rehearse else GPU_TESTS
         yield "tests", lambda: commands.python(cache, "-m", "pytest", "-q", *tests)["output"].splitlines()[-1]

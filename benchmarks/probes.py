@@ -1,6 +1,7 @@
 """Measurements that need JAX in their own process. Run as `python -m benchmarks.probes NAME [ARGUMENT...]`."""
 
 import contextlib
+import functools
 import json
 import platform
 import sys
@@ -19,9 +20,14 @@ import resflax
 from benchmarks.cases import CASES
 from benchmarks.peers.ours import build
 from resflax import hardware
+from resflax.config.loading import changed
 from resflax.runs.active import ActiveRun
 from resflax.runs.display import TerminalDisplay
 from resflax.runs.metrics import MetricsWriter
+from resflax.training.batches import first_chunk
+from resflax.training.compiled import fetch_and_step, take_steps
+from resflax.training.initialize import init_state
+from resflax.training.program import Program
 
 
 def machine() -> dict[str, Any]:
@@ -78,6 +84,26 @@ def bookkeeping(case: str, batches: str) -> dict[str, float]:
             patches.enter_context(mock.patch.object(owner, name, timed(kind, getattr(owner, name))))
         summary, _ = resflax.train(config, folder, (CASES[case].data(int(batches)), CASES[case].data(1)))
     return spent | {"share": spent["checkpoint"] / period + spent["logging"] / summary["train_seconds"]}
+
+
+def seeds(case: str, batches: str, count: int = 8) -> dict[str, float]:
+    """Seconds for one pass of one seed as a run takes it, and of `count` seeds side by side under `vmap`."""
+    (task, state), steps = build(CASES[case], int(batches)), range(int(batches))
+    tasks = [task.for_config(changed(task.config, {"seed": seed})) for seed in range(count)]
+    states, hypers = jax.tree.map(lambda *each: jnp.stack(each), *((init_state(each), each.hyper) for each in tasks))
+    example, step = (states, first_chunk(task), hypers), jax.vmap(functools.partial(fetch_and_step, task), (0, None, 0))
+    side_by_side, chunk = Program(step, example, task.hardware, task.devices, donate_argnums=0), example[1]
+    one, many = [], []
+    for _ in range(3):
+        started = time.perf_counter()
+        state = jax.block_until_ready(take_steps(task, state, chunk, steps))
+        between = time.perf_counter()
+        for _ in steps:
+            states = side_by_side(states, chunk, hypers)
+        jax.block_until_ready(states)
+        one.append(between - started)
+        many.append(time.perf_counter() - between)
+    return {"count": count, "one": min(one), "many": min(many)}
 
 
 def profile(case: str) -> list[str]:

@@ -35,6 +35,17 @@ def environment(cache: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
+def started(command: list[str], cache: str, **streams: Any) -> Iterator[subprocess.Popen[str]]:
+    """Start a process, and wait for it on leaving. If an error is the cause of that, kill it first."""
+    with subprocess.Popen(command, cwd=ROOT, env=environment(cache), **streams) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
+
+
+@contextlib.contextmanager
 def worker(contender: Contender, case: str, batches: int, cache: str) -> Iterator[tuple[dict[str, Any], Any]]:
     """Start a worker, and give its first report and a function that sends it a request."""
     command = [
@@ -46,7 +57,7 @@ def worker(contender: Contender, case: str, batches: int, cache: str) -> Iterato
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, cwd=ROOT, env=environment(cache), stderr=log, **pipes) as process,
+        started(command, cache, stderr=log, **pipes) as process,
     ):
 
         def ask(request: str | None) -> Any:
@@ -95,11 +106,11 @@ def whole_process(contender: Contender, case: str, batches: int) -> dict[str, An
     seconds = {}
     with tempfile.TemporaryDirectory() as cache:
         for start in ("cold", "warm"):
-            started = time.perf_counter()
+            began = time.perf_counter()
             with worker(contender, case, batches, cache) as (report, ask):
                 if "skipped" in report:
                     return report
                 ask("train")
                 ask("infer")
-            seconds[start] = time.perf_counter() - started
+            seconds[start] = time.perf_counter() - began
     return seconds

@@ -31,7 +31,7 @@ def title(machine: Results) -> str:
 
 
 def speed_tables(results: Results) -> Iterator[str]:
-    races = group(results, "speed")
+    races = group(results, "headline") | group(results, "speed")
     entries = [(name, entry) for race in races.values() for name, entry in race.items()]
     names = list(dict.fromkeys(name for name, entry in entries if "train" in entry))
     versions = sorted({f"{library} {v}" for _, entry in entries for library, v in entry.get("versions", {}).items()})
@@ -39,7 +39,7 @@ def speed_tables(results: Results) -> Iterator[str]:
     yield f"Libraries: {', '.join(versions)}." * bool(versions) + f" Skipped: {'; '.join(skipped)}." * bool(skipped)
 
     def cell(race: Results, name: str, task: str) -> str:
-        if task not in race[name]:
+        if task not in race.get(name, {}):
             return "-"
         if task == "peak_bytes":
             return f"{race[name][task] / 2**20:,.0f}"
@@ -103,8 +103,10 @@ def other_rows(results: Results) -> Iterator[list[str]]:
         if scores := [100 * run["test_accuracy"] for run in group(results, f"precision/{precision}").values()]:
             each = ", ".join(f"{score:.1f}" for score in scores)
             yield [f"Short ResNet-20 runs on CIFAR-10 in {precision}", f"{statistics.mean(scores):.1f}% ({each})"]
-    accuracies = {config: runs["cold"] for config, runs in group(results, "run").items() if config == "resnet30"}
-    for config, run in (accuracies | group(results, "accuracy")).items():
+    if seeds := results.get("seeds"):
+        gain = seeds["count"] * seeds["one"] / seeds["many"]
+        yield [f"{seeds['count']} seeds of ResNet-20 under `vmap`, against one after another", f"{gain:.2f}x the speed"]
+    for config, run in group(results, "accuracy").items():
         yield [
             f"`{config}` in full: test accuracy; training",
             f"{run['test_accuracy']:.2%}; {run['train_seconds']:.0f} s",

@@ -9,6 +9,8 @@ from resflax import hardware
 from resflax.config import release
 from resflax.training import task
 
+# Many tests ask for equal bits, which a GPU gives only with this.
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true".strip()
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # For a GPU, where float32 is otherwise rounded.

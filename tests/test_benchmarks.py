@@ -2,7 +2,11 @@
 
 import json
 
-from benchmarks import report
+import psutil
+import pytest
+
+from benchmarks import commands, report
+from benchmarks.__main__ import OutOfTimeError, ending_at
 from benchmarks.cases import RESNET30
 from benchmarks.race import ROOT, Contender, race
 
@@ -24,3 +28,11 @@ def test_the_docs_show_the_saved_results():
     page, files = (ROOT / "docs/performance.md").read_text(), list(ROOT.glob("benchmarks/results/*.json"))
     assert files
     assert [file.name for file in files if report.section(json.loads(file.read_text())) not in page] == []
+
+
+def test_a_deadline_ends_a_piece_and_its_process(tmp_path):
+    script = f"import os, signal; open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\n"
+    script += "os.kill(os.getppid(), signal.SIGALRM); signal.pause()"  # As the timer would, without the wait.
+    with pytest.raises(OutOfTimeError), ending_at(float("inf")):
+        commands.python(str(tmp_path), "-c", script)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))

@@ -1,10 +1,11 @@
 """PyTorch, as commonly written with mixed precision, and with every speed-up that it offers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import nn
 from torch.nn import functional as fn
+from torch.optim import Optimizer
 
 from benchmarks.cases import CLASSES, Case, Runner
 
@@ -60,48 +61,79 @@ def network(case: Case) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, CLASSES))
 
 
-def make_optimizer(case: Case, params: Iterable[nn.Parameter], fused: bool | None) -> torch.optim.Optimizer:
-    if case.optimizer == "momentum":
-        return torch.optim.SGD(params, case.rate, momentum=0.9, weight_decay=1e-4, fused=fused)
-    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[case.optimizer]
-    return kind(params, case.rate, fused=fused)
+def make_optimizer(case: Case, params: Iterable[nn.Parameter], fused: bool | None, captured: bool) -> Optimizer:
+    if case.optimizer in ("sgd", "momentum"):
+        extra = {"momentum": 0.9, "weight_decay": 1e-4} if case.optimizer == "momentum" else {}
+        return torch.optim.SGD(params, case.rate, fused=fused, **extra)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[case.optimizer]
+    return kind(params, case.rate, fused=fused, capturable=captured)
 
 
-def prepare(case: Case, batches: int, *, best: bool) -> Runner:
-    """`best` adds channels-last, a fused optimiser, data on the device and, on a GPU, CUDA graphs."""
+def as_cuda_graph(step: Callable[[torch.Tensor], None], example: torch.Tensor) -> Callable[[torch.Tensor], None]:
+    """Record `step` once, and return a function that replays it on another batch of indices."""
+    indices, side = example.clone(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):  # Compilation, cuDNN's search and the optimiser's first step cannot be recorded.
+            step(indices)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(indices)
+
+    def replay(batch: torch.Tensor) -> None:
+        indices.copy_(batch)
+        graph.replay()
+
+    return replay
+
+
+def prepare(case: Case, batches: int, *, best: bool, one_graph: bool = True) -> Runner:
+    """`best` adds channels-last, a fused optimiser, data on the device and, on a GPU, `torch.compile`.
+
+    There, `one_graph` records the whole step as a CUDA graph. Without it, the compiler's graphs omit the optimiser.
+    """
     gpu = torch.cuda.is_available()
-    device = "cuda" if gpu else "cpu"
+    device, captured = "cuda" if gpu else "cpu", best and gpu and one_graph
     torch.backends.cudnn.benchmark = True
     layout = torch.channels_last if best else torch.contiguous_format
     model = network(case).to(device, memory_format=layout)
-    optimizer = make_optimizer(case, model.parameters(), fused=best or None)
+    optimizer = make_optimizer(case, model.parameters(), best or None, captured)
     images, labels = (torch.from_numpy(array).to(device if best else "cpu") for array in case.data(batches))
+    total = torch.zeros((), dtype=torch.long, device=device)
 
     def loss_and_correct(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, cache_enabled=not captured):
             logits = model((x.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout))
             return fn.cross_entropy(logits, y), (logits.argmax(1) == y).sum()
 
-    run = torch.compile(loss_and_correct, mode="reduce-overhead") if best and gpu else loss_and_correct
+    mode = "default" if captured else "reduce-overhead"
+    run = torch.compile(loss_and_correct, mode=mode) if best and gpu else loss_and_correct
+
+    def step(batch: torch.Tensor) -> None:
+        loss, correct = run(images[batch].to(device), labels[batch].to(device))
+        total.add_(correct)
+        if model.training:
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    steps: dict[bool, Callable[[torch.Tensor], None]] = {}
 
     def one_pass(training: bool) -> int:
         model.train(training)
         order = (torch.randperm if training else torch.arange)(len(labels), device=labels.device)
-        total = torch.zeros((), dtype=torch.long, device=device)
         with torch.set_grad_enabled(training):
+            if training not in steps:
+                steps[training] = as_cuda_graph(step, order[: case.batch]) if captured else step
             for batch in order.split(case.batch):
-                loss, correct = run(images[batch].to(device), labels[batch].to(device))
-                total += correct
-                if training:
-                    loss.backward()
-                    optimizer.step()
-                    optimizer.zero_grad()
+                steps[training](batch)
         return int(total)
 
     return Runner(
         train=lambda: one_pass(True),
         infer=lambda: one_pass(False),
         parameters=sum(p.numel() for p in model.parameters()),
-        device_peak_bytes=lambda: torch.cuda.max_memory_reserved() if gpu else None,
+        device_peak_bytes=lambda: torch.cuda.max_memory_allocated() if gpu else None,
         libraries=("torch",),
     )

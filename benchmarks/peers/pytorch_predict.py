@@ -41,6 +41,7 @@ class Photos(Dataset):
 @torch.inference_mode()
 def main(side: int, dtype: torch.dtype, path: Path) -> None:
     widths, device = [64, 64, 64, 128, 128, 256, 256, 512, 512], "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.allow_tf32 = False  # Or a GPU's float32 would keep only ten bits, where resflax keeps all.
     stem = nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
     model = nn.Sequential(
         *stem, *map(Block, widths, widths[1:]), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)
