@@ -21,9 +21,9 @@ from resflax.ops.dense import add_bias_backward
 from resflax.ops.fast import activations as fast_activations
 from resflax.ops.fast import conv as fast_conv
 from resflax.ops.fast import dense as fast_dense
+from resflax.ops.fast import grouped, winograd
 from resflax.ops.fast import norm as fast_norm
 from resflax.ops.fast import pool as fast_pool
-from resflax.ops.fast import winograd
 from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 from resflax.runtime import onednn
@@ -98,10 +98,17 @@ def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
 
 def one_pass_norm(recast: bool, sums: fast_norm.Sums = fast_norm.two_sums) -> dict[str, Any]:
     forward, moments = (
-        functools.partial(function, sums=sums) for function in (fast_norm.batch_norm, fast_norm.moments)
+        functools.partial(fast_norm.batch_norm, sums=sums),
+        functools.partial(fast_norm.moments, sums=sums),
     )
     backward = functools.partial(fast_norm.batch_norm_backward, recast=recast, sums=sums)
     return {"batch_norm": Op(forward, backward, manual=True), "moments": moments}
+
+
+def grouped_by(plain: Op) -> Op:
+    """Return a CPU's grouped convolution, which is made of `plain` ones."""
+    backward = functools.partial(grouped.grouped_conv_backward, plain=plain)
+    return Op(functools.partial(grouped.grouped_conv, plain=plain), backward, manual=True)
 
 
 def cpu_rules(with_onednn: bool) -> dict[str, Any]:
@@ -110,6 +117,7 @@ def cpu_rules(with_onednn: bool) -> dict[str, Any]:
         **textbook_rules(),
         **one_pass_norm(recast=True),
         "conv": tuned_conv,
+        "grouped_conv": grouped_by(tuned_conv),
         "patch_conv": tuned_conv if with_onednn else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
         "relu": Op(relu, fast_activations.relu_backward, manual=True),
@@ -126,6 +134,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
         fastest=rules,
         exact_ops=Ops(
             conv=Op(winograd.conv, conv_backward),
+            grouped_conv=grouped_by(Op(winograd.conv, conv_backward)),
             max_pool=Op(fast_pool.max_pool, max_pool_backward),
         ),
         steps_between_waits=1,  # A wait costs nothing beside a step here, and each queued step would hold its memory.

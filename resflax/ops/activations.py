@@ -46,6 +46,17 @@ def gelu_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
     return (widen(dy) * (normal_cdf(wide) + wide * normal_pdf(wide))).astype(x.dtype)
 
 
+def sigmoid(x: jax.Array) -> jax.Array:
+    """The logistic function, 1 / (1 + exp(-x))."""
+    return lax.logistic(widen(x)).astype(x.dtype)
+
+
+def sigmoid_backward(dy: jax.Array, x: jax.Array) -> jax.Array:
+    """The slope is exp(-x) / (1 + exp(-x))^2, which is s * (1 - s) for the output s."""
+    s = lax.logistic(widen(x))
+    return (widen(dy) * s * (1 - s)).astype(x.dtype)
+
+
 def silu(x: jax.Array) -> jax.Array:
     """x times the logistic function s(x) = 1 / (1 + exp(-x))."""
     wide = widen(x)

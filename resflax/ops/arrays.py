@@ -1,7 +1,7 @@
 """Names for array shapes, and the rule for precision.
 
 N is the batch, H and W are height and width, C and K are input and output channels, and R and S are a window's
-height and width.
+height and width. A transformer has T tokens, and splits their channels among heads of D each.
 """
 
 from typing import Annotated
@@ -12,6 +12,8 @@ import jax.numpy as jnp
 Images = Annotated[jax.Array, "N H W C"]
 Filters = Annotated[jax.Array, "R S C K"]
 Windows = Annotated[jax.Array, "N H W R*S C"]
+Tokens = Annotated[jax.Array, "N T C"]
+Heads = Annotated[jax.Array, "N T heads D"]
 Features = Annotated[jax.Array, "N C"]
 Matrix = Annotated[jax.Array, "C K"]
 PerChannel = Annotated[jax.Array, "C"]

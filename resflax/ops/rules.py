@@ -7,11 +7,25 @@ from typing import Any
 
 import jax
 
-from resflax.ops.activations import gelu, gelu_backward, relu, relu_backward, silu, silu_backward, tanh, tanh_backward
+from resflax.ops.activations import (
+    gelu,
+    gelu_backward,
+    relu,
+    relu_backward,
+    sigmoid,
+    sigmoid_backward,
+    silu,
+    silu_backward,
+    tanh,
+    tanh_backward,
+)
 from resflax.ops.arrays import is_float
+from resflax.ops.attention import attention, attention_backward
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias, add_bias_backward, dense, dense_backward
 from resflax.ops.dropout import dropout, dropout_backward
+from resflax.ops.group_norm import group_norm, group_norm_backward, layer_norm, layer_norm_backward
+from resflax.ops.grouped import grouped_conv, grouped_conv_backward
 from resflax.ops.loss import (
     cross_entropy,
     cross_entropy_backward,
@@ -23,6 +37,7 @@ from resflax.ops.loss import (
 from resflax.ops.norm import batch_norm, batch_norm_backward, moments, normalize, normalize_backward
 from resflax.ops.patches import patch_conv, patch_conv_backward
 from resflax.ops.pool import avg_pool, avg_pool_backward, global_pool, global_pool_backward, max_pool, max_pool_backward
+from resflax.ops.scale import scale, scale_backward
 from resflax.ops.shortcut import pad_shortcut, pad_shortcut_backward
 
 
@@ -58,13 +73,19 @@ class Ops:
 
     conv: Op = Op(conv, conv_backward)
     patch_conv: Op = Op(patch_conv, patch_conv_backward)
+    grouped_conv: Op = Op(grouped_conv, grouped_conv_backward)
     dense: Op = Op(dense, dense_backward)
     add_bias: Op = Op(add_bias, add_bias_backward)
+    scale: Op = Op(scale, scale_backward)
+    attention: Op = Op(attention, attention_backward)
     max_pool: Op = Op(max_pool, max_pool_backward)
     avg_pool: Op = Op(avg_pool, avg_pool_backward)
     global_pool: Op = Op(global_pool, global_pool_backward)
     batch_norm: Op = Op(batch_norm, batch_norm_backward)
     normalize: Op = Op(normalize, normalize_backward)
+    layer_norm: Op = Op(layer_norm, layer_norm_backward)
+    group_norm: Op = Op(group_norm, group_norm_backward)
+    sigmoid: Op = Op(sigmoid, sigmoid_backward)
     tanh: Op = Op(tanh, tanh_backward)
     relu: Op = Op(relu, relu_backward)
     gelu: Op = Op(gelu, gelu_backward)

@@ -7,8 +7,19 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-WIRING = {"add", "reshape", "squeeze", "convert_element_type", "copy"}
-"""These pass a gradient back with its values unchanged, so there is nothing to derive."""
+WIRING = {
+    "add",
+    "reshape",
+    "squeeze",
+    "convert_element_type",
+    "copy",
+    "transpose",
+    "concatenate",
+    "split",
+    "slice",
+    "pad",
+}
+"""These pass a gradient back with its values unchanged, to where they came from. So there is nothing to derive."""
 
 
 def differentiated(function: Callable[[Any], jax.Array], params: Any) -> list[tuple[str, str]]:
