@@ -12,14 +12,17 @@ from jax import lax
 from jax.scipy.ndimage import map_coordinates
 from ml_collections import ConfigDict
 
+from resflax.data.boxes import BOX_DRAWS, random_box
 from resflax.ops.arrays import Images, PerExample
 
 
 def augment(settings: ConfigDict, key: jax.Array, images: Images, indices: PerExample, epoch: jax.Array) -> Images:
-    """Apply a config's `augment` section, but for mixup, to the training images at `indices` in `epoch`."""
+    """Apply a config's `augment` section, but for mixing, to the training images at `indices` in `epoch`."""
     crop_key, flip_key, cutout_key, warp_key, colour_key = jax.random.split(key, 5)
     if settings.rotate or settings.zoom:
         images = random_warp(warp_key, images, settings.rotate, settings.zoom, settings.reflect)
+    if settings.resized_crop:
+        images = random_resized_crop(jax.random.fold_in(crop_key, 1), images, settings.resized_crop)
     if settings.crop:
         images = random_crop(crop_key, images, settings.crop, settings.reflect)
     if settings.flip:
@@ -42,6 +45,18 @@ def random_crop(key: jax.Array, images: Images, margin: int, reflect: bool = Fal
         return lax.dynamic_slice(image, (top, left, jnp.zeros_like(top)), images.shape[1:])
 
     return jax.vmap(cut)(padded, tops, lefts)
+
+
+def random_resized_crop(key: jax.Array, images: Images, least_area: float) -> Images:
+    """Cut a random box out of each image, and scale it back to the whole size (Szegedy et al. 2015)."""
+    sides = jnp.array(images.shape[1:3], jnp.float32)
+
+    def crop(image: jax.Array, draws: jax.Array) -> jax.Array:
+        corner, size = random_box(draws, sides, least_area)
+        zoom, pixels = sides / size, image.astype(jnp.float32)
+        return jax.image.scale_and_translate(pixels, image.shape, (0, 1), zoom, -corner * zoom, "linear", False)
+
+    return jax.vmap(crop)(images, jax.random.uniform(key, (len(images), *BOX_DRAWS)))
 
 
 def mirror(images: Images, which: PerExample) -> Images:
@@ -105,6 +120,30 @@ def mixup(key: jax.Array, images: Images, others: Images, alpha: float) -> tuple
     share = symmetric_beta(key, alpha)
     share = jnp.maximum(share, 1 - share)
     return share * images + (1 - share) * others, share
+
+
+def cutmix(key: jax.Array, images: Images, others: Images, alpha: float) -> tuple[Images, jax.Array]:
+    """Paste one box of `others` into `images` (Yun et al. 2019), and return the share of `images` that is left too."""
+    share_key, place_key = jax.random.split(key)
+    side, centres = jnp.sqrt(1 - symmetric_beta(share_key, alpha)), jax.random.uniform(place_key, (2,))
+    rows, cols = (
+        jnp.abs((jnp.arange(length) + 0.5) / length - centre) < side / 2
+        for length, centre in zip(images.shape[1:3], centres, strict=True)
+    )
+    box = rows[:, None] & cols[None, :]
+    return jnp.where(box[None, :, :, None], others, images), 1 - box.mean()
+
+
+def mix(settings: ConfigDict, key: jax.Array, images: Images, others: Images) -> tuple[Images, jax.Array]:
+    """Apply mixup or CutMix, as a config's `augment` section asks. With both, each takes half of the batches."""
+    if not settings.cutmix:
+        return mixup(key, images, others, settings.mixup)
+    cut_key, blend_key, choice_key = jax.random.split(key, 3)
+    pasted = cutmix(cut_key, images, others, settings.cutmix)
+    if not settings.mixup:
+        return pasted
+    (blended, share), pastes = mixup(blend_key, images, others, settings.mixup), jax.random.bernoulli(choice_key)
+    return jnp.where(pastes, pasted[0], blended), jnp.where(pastes, pasted[1], share)
 
 
 def symmetric_beta(key: jax.Array, alpha: float) -> jax.Array:

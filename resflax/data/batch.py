@@ -3,17 +3,18 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from resflax.ops.arrays import Features, Images, PerExample
 
 
 class Mixed(NamedTuple):
-    """The labels of a batch that mixup has blended. Keeping both suits a loss that takes only class numbers."""
+    """The labels of a batch after mixup or CutMix. Keeping both suits a loss that takes only class numbers."""
 
     own: jax.Array
     other: jax.Array
     share: jax.Array
-    """The weight of `own`, which is at least a half."""
+    """The weight of `own`."""
 
 
 Labels = jax.Array | Mixed
@@ -38,5 +39,6 @@ def as_probabilities(labels: Labels, num_classes: int) -> Features:
 
 def main_class(labels: Labels) -> PerExample:
     """Return each image's class or, for a mixed label, the class with the largest share."""
-    labels = labels.own if isinstance(labels, Mixed) else labels
+    if isinstance(labels, Mixed):
+        return jnp.where(labels.share < 0.5, main_class(labels.other), main_class(labels.own))
     return labels.argmax(axis=1) if labels.ndim == 2 else labels

@@ -19,7 +19,7 @@ OWN_STREAM = 1000
 
 
 def build_augmentation(settings: ConfigDict, num_classes: int, steps_per_epoch: int, total_steps: int) -> Augmentation:
-    """Build what a config's `augment` section describes, but for mixup, which needs two batches."""
+    """Build what a config's `augment` section describes, but for mixing, which needs two batches."""
 
     def built_in(batch: Batch, indices: jax.Array, key: jax.Array, step: jax.Array) -> Batch:
         return batch._replace(images=augment(settings, key, batch.images, indices, step // steps_per_epoch))

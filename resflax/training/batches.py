@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from resflax.data.augment import mixup, shrink
+from resflax.data.augment import mix, shrink
 from resflax.data.batch import Batch, Mixed
 from resflax.ops.arrays import Images, PerExample
 from resflax.runtime.threads import ahead
@@ -103,9 +103,9 @@ def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Ar
         return batch._replace(images=task.devices.shard_batch(shrink(batch.images, scale)))
 
     batch = fetch(keys.augment, positions)
-    if not task.config.augment.mixup:
+    if not (task.config.augment.mixup or task.config.augment.cutmix):
         return batch
     # Each device fetches its own partners, so that no image travels between devices.
     partners = fetch(keys.mixup_partner, jnp.roll(positions, 1))
-    images, share = mixup(keys.mixup_share, batch.images, partners.images, task.config.augment.mixup)
+    images, share = mix(task.config.augment, keys.mixup_share, batch.images, partners.images)
     return Batch(images, Mixed(batch.labels, partners.labels, share), batch.indices)  # type: ignore[arg-type]

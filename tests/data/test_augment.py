@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from resflax.data.augment import augment, mixup, shrink, symmetric_beta, warp
+from resflax.data.augment import augment, cutmix, mixup, random_resized_crop, shrink, symmetric_beta, warp
 from tests.helpers import assert_close, configured
 
 IMAGE = np.arange(1, 61, dtype=np.uint8).reshape(5, 6, 2)
@@ -100,3 +100,22 @@ def test_mixing_shares_follow_the_beta_distribution(alpha):
     draws = jax.vmap(lambda key: symmetric_beta(key, alpha))(jax.random.split(jax.random.key(0), 20_000))
     for point in (0.01, 0.2, 0.45, 0.7, 0.99):
         assert np.mean(draws < point) == pytest.approx(scipy.stats.beta.cdf(point, alpha, alpha), abs=0.012)
+
+
+def test_cutmix_pastes_one_box_and_returns_the_share_that_is_left():
+    keys, ones = jax.random.split(jax.random.key(0), 300), np.ones((2, 16, 12, 1), np.uint8)
+    images, shares = jax.device_get(jax.jit(jax.vmap(lambda key: cutmix(key, ones, 0 * ones, 1.0)))(keys))
+    np.testing.assert_allclose(images.mean(axis=(1, 2, 3, 4)), shares, atol=1e-6)
+    pasted = images[:, 0, :, :, 0] == 0
+    assert (pasted == pasted.any(axis=2, keepdims=True) & pasted.any(axis=1, keepdims=True)).all()
+    assert shares.min() < 0.3 < 0.6 < shares.mean() < 0.75
+
+
+def test_a_resized_crop_shows_a_box_of_the_allowed_area_and_shape():
+    """Each pixel holds its own row and column, so the result tells which box it came from."""
+    places = np.broadcast_to(np.indices((64, 64), np.uint8).transpose(1, 2, 0), (400, 64, 64, 2))
+    crops = np.asarray(jax.jit(lambda: random_resized_crop(jax.random.key(0), places, 0.25))())
+    heights, widths = (crops[:, 48, 48] - crops[:, 16, 16]).T / 32
+    assert 0.249 < (heights * widths).min() < 0.27 < 0.9 < (heights * widths).max() < 1.001
+    assert 0.749 < (heights / widths).min() < 0.77 < 1.3 < (heights / widths).max() < 1.334
+    assert np.all(np.ptp(crops[:, 32, 32], axis=0) > 20)

@@ -6,7 +6,14 @@ from resflax import hardware
 from resflax.training import batches
 from tests.helpers import RANDOM, complete, interrupt, stripes_folder, task_for, tiny, untimed
 
-EVERYTHING = (*RANDOM, "augment.flip=alternate", "augment.mixup=0.5", "train.accumulate=2", "test.mirror=True")
+EVERYTHING = (
+    *RANDOM,
+    "augment.flip=alternate",
+    "augment.mixup=0.5",
+    "augment.cutmix=1",
+    "train.accumulate=2",
+    "test.mirror=True",
+)
 
 
 @pytest.mark.parametrize(("devices", "steps_between_waits"), [(1, 1), (2, 100)])
