@@ -15,7 +15,7 @@ class Case:
 
     config: str
     family: str
-    """`lazar` (ResNet-30's blocks), `he`, `tutorial` or `convnet`."""
+    """`lazar` (ResNet-30's blocks), `he`, `tutorial` or `convnet`. Only PyTorch has `wide`, `convnext` and `vit`."""
     widths: tuple[int, ...]
     blocks: tuple[int, ...]
     optimizer: str
@@ -23,6 +23,9 @@ class Case:
     rate: float
     shape: tuple[int, int, int] = (32, 32, 3)
     batch: int = 128
+    patch: int = 1
+    forward_flops: int | None = None
+    """For the families that `train_flops` does not work out. A test holds it to the report's count."""
 
     def units(self) -> list[tuple[int, int]]:
         """The width and stride of each residual block."""
@@ -35,6 +38,8 @@ class Case:
     def train_flops(self) -> float:
         """For one image: two operations for each multiply-add, and a backward pass of twice the forward's work."""
         side, _, channels = self.shape
+        if self.forward_flops:
+            return 3 * self.forward_flops
         if self.family == "tutorial":
             return 6 * (side - 2) ** 2 * self.widths[0] * (9 * channels + CLASSES)
         if self.family == "convnet":
@@ -78,6 +83,11 @@ CASES = {
     "resnet110": dataclasses.replace(RESNET20, blocks=(18, 18, 18), rate=0.01),
     "mnist_cnn": Case("mnist_cnn", "tutorial", (16,), (), "sgd", 0.2, (28, 28, 1)),
     "mnist_convnet": Case("mnist_convnet", "convnet", (16, 32), (), "adamw", 0.005, (28, 28, 1)),
+    "wrn16_4": Case("wrn16_4", "wide", (64, 128, 256), (2, 2, 2), "momentum", 0.1, forward_flops=785_224_704),
+    "convnext_cifar": Case(
+        "convnext_cifar", "convnext", (40, 80, 160, 320), (2, 2, 6, 2), "adamw", 1e-3, patch=2, forward_flops=88_577_280
+    ),
+    "vit_cifar": Case("vit_cifar", "vit", (192,), (6,), "adamw", 1e-3, patch=4, forward_flops=365_699_328),
     "resnet20 at batch 32": dataclasses.replace(RESNET20, batch=32),
     "resnet20 at batch 1024": dataclasses.replace(RESNET20, batch=1024),
     "resnet20 on 48x48 at batch 100": dataclasses.replace(RESNET20, shape=(48, 48, 3), batch=100),

@@ -57,6 +57,7 @@ def pieces(
     """To `rehearse` is to run a GPU's plan at a tiny size, on any machine."""
     gpu = machine["gpu"] or rehearse
     contenders = peers(pythons, gpu)
+    with_pytorch = {name: each for name, each in contenders.items() if each.module in ("ours", "pytorch")}
     rounds = 1 if rehearse else 5
     source = [f"data.source={cifar10}", *["data.train_size=128", "data.test_size=16", "train.epochs=1"] * rehearse]
 
@@ -66,7 +67,8 @@ def pieces(
         return 1 if rehearse else min(max(round(fitting), 1), 200 if gpu else 40)
 
     def speed(case: str) -> tuple[str, Callable[[], Any]]:
-        return f"speed/{case}", partial(race, contenders, case, batches(case), rounds, cache)
+        rivals = with_pytorch if CASES[case].forward_flops else contenders
+        return f"speed/{case}", partial(race, rivals, case, batches(case), rounds, cache)
 
     def options(case: str) -> Iterator[tuple[str, Callable[[], Any]]]:
         every = list(((GPU_OPTIONS if gpu else CPU_OPTIONS) | ANY_DEVICE_OPTIONS).items())
@@ -80,9 +82,8 @@ def pieces(
         for config in ("resnet30", "plainnet30"):
             yield f"accuracy/{config}", partial(commands.train, cache, config, *source)
         yield "record clock", partial(commands.record_clock, cache, 1 if rehearse else 25, *fast)
-        rivals = {name: contender for name, contender in contenders.items() if contender.module in ("ours", "pytorch")}
         for case in (first, second):
-            yield f"headline/{case}", partial(race, rivals, case, batches(case), rounds, cache)
+            yield f"headline/{case}", partial(race, with_pytorch, case, batches(case), rounds, cache)
         yield "seeds", partial(commands.probe, cache, "seeds", second, str(batches(second)))
     yield speed(first)
     yield speed(second)

@@ -133,7 +133,7 @@ _tasks = {}
 
 def task_of(spec, devices=1):
     """Tests that train the same config on the same data trace and compile it once."""
-    record, pretrained = spec.record, spec.pretrained and spec.pretrained.arrays
+    record, pretrained = spec.record, spec.start()
     key = (
         compilation_key(spec.config),
         record["data_fingerprint"],

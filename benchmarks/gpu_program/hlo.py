@@ -89,7 +89,8 @@ def bytes_of(operand: str, shapes: dict[str, str]) -> int:
 def shares_read(computation: str, bodies: dict[str, str]) -> dict[int, float]:
     """Return the share of each input that a fused kernel reads, by its place. Slices and gathers read only a part."""
     lines = lines_of(bodies.get(computation, ""))
-    shapes, needed, found = {line.name: line.shape for line in lines}, collections.defaultdict(float), {}
+    shapes, found = {line.name: line.shape for line in lines}, {}
+    needed: dict[str, float] = collections.defaultdict(float)
     for line in reversed(lines):
         share = min(needed.get(line.name, 1), 1)
         if line.opcode == "parameter":

@@ -71,8 +71,11 @@ def count(sequence: str, metadata: str, program: str, examples: int) -> dict[str
     }
 
 
-def read_dump(folder: Path) -> list[str]:
+def read_dump(folder: Path) -> tuple[str, str, str]:
     """Return what `count` takes, from a folder that XLA has dumped one program into."""
     # The sequence is dumped again, under a longer name, if any of it has been gathered into CUDA graphs.
     patterns = "*thunk_sequence*.txt", "*thunk_metadata.txt", "*after_optimizations.txt"
-    return [max(folder.glob(pattern), key=lambda file: len(file.name)).read_text() for pattern in patterns]
+    sequence, metadata, program = [
+        max(folder.glob(pattern), key=lambda file: len(file.name)).read_text() for pattern in patterns
+    ]
+    return sequence, metadata, program

@@ -25,10 +25,10 @@ def build(
 ) -> tuple[Task, TrainState]:
     """`settings` override the config, `without` names tuned ops to leave out, and `tuning` overrides `Hardware`."""
     config = resflax.get_config(case.config)
-    config.augment.crop, config.augment.flip = 0, False  # The peers have no augmentation either.
+    config.augment, config.model.stochastic_depth = resflax.default_config().augment, 0.0  # The peers have neither.
     config.train.epochs, config.train.batch_size, config.optimizer.learning_rate = 1000, case.batch, case.rate
     config.data.stream = False
-    if case.blocks:
+    if case.family in ("lazar", "he"):
         config.model.blocks, config.model.depth = case.blocks, None
     config = overridden(config, settings or {})
     hardware.prepare_process()

@@ -8,6 +8,7 @@ from torch.nn import functional as fn
 from torch.optim import Optimizer
 
 from benchmarks.cases import CLASSES, Case, Runner
+from benchmarks.peers import pytorch_modern
 
 
 class LazarBlock(nn.Module):
@@ -38,6 +39,8 @@ def conv_norm(inputs: int, width: int, stride: int = 1) -> list[nn.Module]:
 
 
 def network(case: Case) -> nn.Module:
+    if case.family in pytorch_modern.NETWORKS:
+        return pytorch_modern.NETWORKS[case.family](case)  # type: ignore[operator]
     side, _, channels = case.shape
     first = case.widths[0]
     if case.family == "tutorial":

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from resflax.analysis.saliency import grad_cam
 from resflax.data.dataset import Dataset, Split
 from resflax.data.files.stored import Stored
 from resflax.hardware import Hardware
@@ -34,17 +35,23 @@ def gather_details(
     layers: list[Layer],
 ) -> Details:
     """Collect what the report shows of a network with `weights`, whose `logits` on `split` are given."""
-    examples, watch = data.splits()[split], functools.partial(first_convolution, network.clone(dtype=jnp.float32))
+    examples, network = data.splits()[split], network.clone(dtype=jnp.float32)
+    predicted = predictions(examples, logits)
+    # One program serves any number of mistakes, so that it is compiled once.
+    shown = np.resize(np.append(predicted["mistakes"], 0), MISTAKES)
+    inputs = weights, examples.images[:1], examples.images[shown], predicted["predicted"][shown]
     try:
-        first = hardware.jit_one_off(watch)(weights, examples.images[:1])
-    except jax.errors.UnexpectedTracerError:  # The layer is inside nn.remat or the like, where it cannot be watched.
-        first = {}
+        inside = on_host(hardware.jit_one_off(functools.partial(look_inside, network))(*inputs))
+    except (jax.errors.UnexpectedTracerError, NotImplementedError, ValueError):
+        inside = {}  # The layers are within nn.remat or the like, where they cannot be watched or differentiated.
+    if "mistake_maps" in inside:
+        inside["mistake_maps"] = inside["mistake_maps"][: len(predicted["mistakes"])]
     return {
         "split": np.array(split),
-        **predictions(examples, logits),
+        **predicted,
         "example": examples.images[0],
         "example_logits": logits[0],
-        **on_host(first),
+        **inside,
         "layer_names": np.array([layer.name for layer in layers], str),
         "layer_outputs": np.array(["x".join(map(str, layer.output)) for layer in layers], str),
         "layer_parameters": np.array([layer.parameters for layer in layers]),
@@ -78,6 +85,13 @@ def predictions(examples: Split, logits: np.ndarray) -> Details:
         "mistake_confidence": confidence[mistakes],
         "mistake_images": examples.images[mistakes],
     }
+
+
+def look_inside(
+    network: Network, weights: Variables, example: Images, mistakes: Images, classes: jax.Array
+) -> dict[str, jax.Array]:
+    maps = grad_cam(network, weights, mistakes, classes)
+    return first_convolution(network, weights, example) | ({} if maps is None else {"mistake_maps": maps})
 
 
 def first_convolution(network: Network, weights: Variables, image: Images) -> dict[str, jax.Array]:

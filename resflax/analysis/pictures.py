@@ -17,6 +17,18 @@ def image_png(image: np.ndarray, zoom: int = 1) -> bytes:
     return file.getvalue()
 
 
+def heat_png(image: np.ndarray, heat: np.ndarray, zoom: int = 1) -> bytes:
+    """Draw a coarse map from 0 to 1 over a grey copy of an HWC image."""
+    from matplotlib import colormaps
+
+    grey = image[..., :3].mean(axis=-1, keepdims=True).repeat(zoom, axis=0).repeat(zoom, axis=1)
+    smooth = Image.fromarray(np.nan_to_num(heat).astype(np.float32)).resize(
+        grey.shape[1::-1], Image.Resampling.BILINEAR
+    )
+    colours = 255 * colormaps["inferno"](np.asarray(smooth))[..., :3]
+    return image_png(np.rint(0.45 * grey + 0.55 * colours).astype(np.uint8))
+
+
 def filters_png(filters: np.ndarray) -> bytes:
     return mosaic(np.moveaxis(filters, -1, 0))
 

@@ -27,6 +27,8 @@ def write_run_report(
         shown["confusion"] = run_charts.confusion(details["labels"], details["predicted"], names)
         zoom = max(96 // details["example"].shape[1], 1)
         shown |= {m["picture"]: pictures.image_png(m["image"], zoom) for m in mistakes}
+        for mistake, heat in zip(mistakes, details.get("mistake_maps", ()), strict=False):
+            shown[f"{mistake['picture']}-map"] = pictures.heat_png(mistake["image"], heat, zoom)
         shown["example"] = pictures.image_png(details["example"], zoom)
     if "filters" in details:
         shown["filters"] = pictures.filters_png(details["filters"])

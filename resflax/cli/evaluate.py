@@ -17,6 +17,7 @@ from resflax.runs.folder import RunFolder
 from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
 from resflax.runs.own_data import own_data
+from resflax.runs.sources import file_of
 from resflax.runs.weights import saved_record
 from resflax.runtime.log import warn
 from resflax.training.class_metrics import is_uneven, on_unrelated
@@ -38,7 +39,7 @@ def main(classifier: Classifier, workdir: str, source: str | None, as_json: bool
 
 def excluded_from(source: str, place: Location) -> list[str]:
     """Return the run's `data.exclude`, if `source` is the run's own folder."""
-    record = {} if place.is_file() else saved_record(RunFolder(place))
+    record = {} if file_of(place.path) else saved_record(RunFolder(place))
     return (
         record["settings"].get("data.exclude", [])
         if record.get("data_path") == str(Path(source).expanduser().resolve())
@@ -48,7 +49,7 @@ def excluded_from(source: str, place: Location) -> list[str]:
 
 def own_dataset(place: Location) -> Dataset:
     try:
-        if place.is_file():
+        if file_of(place.path):
             raise UserError(f"{place} holds weights, and no data.")
         return own_data(saved_record(RunFolder(place)))
     except UserError as error:

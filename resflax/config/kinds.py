@@ -88,10 +88,14 @@ COUNT = whole(1)
 POSITIVE = number("above 0", lambda x: x > 0)
 NON_NEGATIVE = number("of 0 or more", lambda x: x >= 0)
 FRACTION = number("from 0 to below 1", lambda x: 0 <= x < 1)
+SHARE = number("above 0 and up to 1", lambda x: 0 < x <= 1)
 FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 PATH = Kind("a name or a path", lambda value: isinstance(value, str | os.PathLike) and value != "", os.fspath)
 OPTIONS = Kind("a dict of numbers, text and tuples", lambda value: isinstance(value, dict) and is_plain(value), dict)
 FLIP = Kind("True, False or alternate", lambda value: FLAG.accepts(value) or one_of("alternate").accepts(value))
+PROJECTION = Kind(
+    "True, False, pooled or activated", lambda v: FLAG.accepts(v) or one_of("pooled", "activated").accepts(v)
+)
 CLASS_WEIGHTS = Kind(
     "balanced, or a dict from class names to weights above 0, such as {'cat': 3}",
     lambda value: (

@@ -162,8 +162,14 @@ def checked(config: ConfigDict) -> ConfigDict:
             f"train.freeze={config.train.freeze} needs trained weights in init_from."
             " To train from scratch, set it to None, or use a config such as resnet18."
         )
+    if config.train.keep_head and not config.init_from:
+        raise UserError("train.keep_head needs trained weights in init_from.")
     if config.model.name == "resnet":
         blocks_per_stage(config.model)
+        if config.model.zero_init and not config.model.shortcuts:
+            raise UserError("With no shortcuts, model.zero_init would let nothing through. Set it to False.")
+        if config.model.projection == "activated" and config.model.order != "preactivation":
+            raise UserError("model.projection=activated needs model.order=preactivation.")
         pads = not is_code(config.model.block) and config.model.shortcuts and not config.model.projection
         if pads and sorted(config.model.widths) != list(config.model.widths):
             raise UserError("model.widths narrows, which a padded shortcut cannot do. Set model.projection=True.")
@@ -194,15 +200,32 @@ def unread(config: ConfigDict) -> dict[str, str]:
     flat, own = flatten(config), is_code
     model, block, schedule = config.model.name, config.model.block, config.schedule.name
     optimizers = [config.optimizer.name, *(group.get("name") for group in config.optimizer.groups.values())]
+    is_patched, normalization = model in ("convnext", "vit"), config.model.normalization
+    choices = "init activation conv_bias dense_bias patches even_padding normalization norm_groups norm_epsilon".split()
     readers = [
+        (["model.norm_groups"], normalization == "group", "model.normalization=group"),
+        (
+            ["model.norm_momentum"],
+            config.model.input_norm == "batch_norm" or (normalization == "batch" and not is_patched),
+            "batch normalisation",
+        ),
+        (["model.normalization"], model != "cnn" or config.model.norm, "model.norm=True"),
+        ([f"model.{name}" for name in choices], not is_patched, "models other than ConvNeXt and ViT"),
+        (["model.cardinality", "model.base_width"], block != "residual", "model.block=bottleneck"),
+        (["model.stochastic_depth"], config.model.shortcuts, "model.shortcuts=True"),
+        (["model.block"], own(block) or not is_patched, "model.name=resnet, or a block of your own"),
+        (["model.widths", "model.blocks", "model.heads"], not (is_patched and config.model.size), "model.size=None"),
+        (["model.heads"], model == "vit", "model.name=vit"),
+        (settings.PATCHED, is_patched, "model.name=convnext or vit"),
+        (settings.RESIDUAL, is_patched or model == "resnet", "model.name=resnet, convnext or vit"),
         (["model.stem_stride"], config.model.stem == "cifar", "model.stem=cifar"),
         (["model.projection_norm"], config.model.projection, "model.projection=True"),
         (settings.RESNET, model == "resnet", "model.name=resnet"),
         (["model.pool_window", "model.pool_stride", "model.pool_first"], config.model.pool is not None, "a model.pool"),
         (settings.CNN, model == "cnn", "model.name=cnn"),
         (["model.widths", "model.dropout"], not own(model), "the built-in models"),
-        (["model.options"], own(model) or (model == "resnet" and own(block)), "a model or block of your own"),
-        (["model.dropout"], not config.train.freeze, "train.freeze=None"),
+        (["model.options"], own(model) or (model != "cnn" and own(block)), "a model or block of your own"),
+        (["model.dropout", "model.stochastic_depth"], not config.train.freeze, "train.freeze=None"),
         (["train.options"], own(config.train.objective), "a train.objective"),
         (["augment.options"], own(config.augment.name), "an augment.name"),
         (["schedule.options"], own(schedule), "a schedule of your own"),
@@ -231,8 +254,11 @@ def blocks_per_stage(model: ConfigDict) -> tuple[int, ...]:
             raise UserError(f"model.blocks has {len(model.blocks)} stages, but model.widths has {stages}.")
         return model.blocks
     layers = stages * (3 if model.block == "bottleneck" else 2)
-    count, remainder = divmod(model.depth - 2, layers)
+    others = 4 if model.widen_factor else 2  # The wide ResNets' paper counts two more.
+    count, remainder = divmod(model.depth - others, layers)
     if remainder or count < 1:
-        examples = ", ".join(str(layers * n + 2) for n in range(1, 5))
-        raise UserError(f"model.depth is {model.depth}, but {stages} stages need {layers}n+2 layers: {examples}...")
+        examples = ", ".join(str(layers * n + others) for n in range(1, 5))
+        raise UserError(
+            f"model.depth is {model.depth}, but {stages} stages need {layers}n+{others} layers: {examples}..."
+        )
     return (count,) * stages

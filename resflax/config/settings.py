@@ -18,7 +18,9 @@ from resflax.config.kinds import (
     PADDING,
     PATH,
     POSITIVE,
+    PROJECTION,
     RANGE,
+    SHARE,
     SUBJECTS,
     Kind,
     number,
@@ -42,17 +44,33 @@ class Setting(NamedTuple):
     """Whether another value needs another compilation. If not, a study's runs share one."""
 
 
-RESNET: dict[str, Setting] = {
-    "model.depth": Setting(20, or_none(COUNT), architecture=True),
+RESIDUAL: dict[str, Setting] = {
     "model.blocks": Setting(None, or_none(several(COUNT, 1)), architecture=True),
     "model.block": Setting("residual", or_code(one_of("residual", "bottleneck")), architecture=True),
-    "model.order": Setting("original", one_of("original", "relu_norm", "preactivation"), architecture=True),
     "model.shortcuts": Setting(True, FLAG, architecture=True),
-    "model.projection": Setting(False, FLAG, architecture=True),
-    "model.projection_norm": Setting(False, FLAG, architecture=True),
-    "model.stem": Setting("cifar", one_of("cifar", "imagenet"), architecture=True),
-    "model.stem_stride": Setting(1, COUNT, architecture=True),
+    "model.stochastic_depth": Setting(0.0, FRACTION),
 }
+"""For the ResNet, ConvNeXt and ViT."""
+RESNET: dict[str, Setting] = {
+    "model.depth": Setting(20, or_none(COUNT), architecture=True),
+    "model.order": Setting("original", one_of("original", "relu_norm", "preactivation"), architecture=True),
+    "model.projection": Setting(False, PROJECTION, architecture=True),
+    "model.projection_norm": Setting(False, FLAG, architecture=True),
+    "model.stem": Setting("cifar", one_of("cifar", "imagenet", "deep"), architecture=True),
+    "model.stem_stride": Setting(1, COUNT, architecture=True),
+    "model.widen_factor": Setting(None, or_none(COUNT), architecture=True),
+    "model.cardinality": Setting(1, COUNT, architecture=True),
+    "model.base_width": Setting(64, COUNT, architecture=True),
+    "model.squeeze_excite": Setting(None, or_none(COUNT), architecture=True),
+    "model.zero_init": Setting(False, FLAG),
+}
+PATCHED: dict[str, Setting] = {
+    "model.size": Setting(None, or_none(NAME), architecture=True),
+    "model.patch_size": Setting(None, or_none(COUNT), architecture=True),
+    "model.heads": Setting(None, or_none(COUNT), architecture=True),
+    "model.layer_scale": Setting(None, or_none(NON_NEGATIVE), architecture=True),
+}
+"""For ConvNeXt and ViT, which both begin by cutting the image into patches."""
 CNN: dict[str, Setting] = {
     "model.convs_per_stage": Setting(1, COUNT, architecture=True),
     "model.kernel": Setting(3, COUNT, architecture=True),
@@ -98,6 +116,7 @@ SETTINGS: dict[str, Setting] = {
     "augment.name": Setting(None, or_code()),
     "augment.options": Setting({}, OPTIONS),
     "augment.crop": Setting(0, whole(0)),
+    "augment.resized_crop": Setting(None, or_none(SHARE)),
     "augment.reflect": Setting(False, FLAG),
     "augment.flip": Setting(False, FLIP),
     "augment.cutout": Setting(0, whole(0)),
@@ -107,10 +126,11 @@ SETTINGS: dict[str, Setting] = {
     "augment.contrast": Setting(0.0, FRACTION),
     "augment.saturation": Setting(0.0, FRACTION),
     "augment.mixup": Setting(0.0, NON_NEGATIVE),
+    "augment.cutmix": Setting(0.0, NON_NEGATIVE),
     "test.mirror": Setting(False, FLAG),
     "test.shift": Setting(0, whole(0)),
     "test.preview": Setting(None, or_none(COUNT)),
-    "model.name": Setting("resnet", or_code(one_of("resnet", "cnn")), architecture=True),
+    "model.name": Setting("resnet", or_code(one_of("resnet", "cnn", "convnext", "vit")), architecture=True),
     "model.options": Setting({}, OPTIONS, architecture=True),
     "model.widths": Setting((16, 32, 64), several(COUNT, 1), architecture=True),
     "model.input_norm": Setting("standardize", one_of("standardize", "scale", "batch_norm"), architecture=True),
@@ -121,11 +141,15 @@ SETTINGS: dict[str, Setting] = {
     "model.dense_bias": Setting(True, FLAG, architecture=True),
     "model.patches": Setting(False, FLAG, architecture=True),
     "model.even_padding": Setting(False, FLAG, architecture=True),
+    "model.normalization": Setting("batch", one_of("batch", "group", "layer", "none"), architecture=True),
+    "model.norm_groups": Setting(32, COUNT, architecture=True),
     "model.norm_scale": Setting(True, FLAG, architecture=True),
     "model.norm_momentum": Setting(0.9, FRACTION),
     "model.norm_epsilon": Setting(1e-5, POSITIVE, architecture=True),
     "model.dropout": Setting(0.0, FRACTION),
+    **RESIDUAL,
     **RESNET,
+    **PATCHED,
     **CNN,
     "loss.name": Setting("cross_entropy", or_code(one_of("cross_entropy"))),
     "loss.options": Setting({}, OPTIONS),
@@ -149,7 +173,8 @@ SETTINGS: dict[str, Setting] = {
     "train.sync_statistics": Setting(True, FLAG),
     "train.average": Setting(0.0, FRACTION),
     "train.freeze": Setting(None, or_none(one_of("statistics", "body"))),
-    "train.scales": Setting((1.0,), several(number("above 0 and up to 1", lambda x: 0 < x <= 1), 1)),
+    "train.keep_head": Setting(False, FLAG),
+    "train.scales": Setting((1.0,), several(SHARE, 1)),
     "checkpoint.keep": Setting((), EPOCHS, identity=False, compiled=False),
     "checkpoint.every_seconds": Setting(60.0, NON_NEGATIVE, identity=False, compiled=False),
 }

@@ -60,7 +60,8 @@ class Dataset:
             for array in (split.images if split.digests is None else split.digests, split.labels):
                 digest.update(np.ascontiguousarray(array).data)
         if any(isinstance(x, Stored) and (x.traits & BY_RULE).any() for x, _ in self.splits().values()):
-            digest.update(json.dumps(self.preparation, sort_keys=True).encode())
+            rule = self.preparation and [part for part in self.preparation if part is not None]
+            digest.update(json.dumps(rule, sort_keys=True).encode())
         return digest.hexdigest()
 
     def is_related_to_training(self) -> np.ndarray:

@@ -11,17 +11,17 @@ from PIL import Image
 from resflax.data.files.deep import read_deep
 from resflax.data.files.images import FlattenedError, UnreadableError, prepare, read_image
 from resflax.data.files.listing import find_images
-from resflax.data.pixels import MAX_COLOURS, as_images
+from resflax.data.pixels import MAX_COLOURS, as_images, as_levels
 from resflax.data.preparation import Preparation, Shape
 from resflax.data.resizing import fit_array
 from resflax.errors import UserError, first_line
 
 Input = str | Image.Image | np.ndarray
-"""One image: a file's path, or HWC bytes."""
+"""One image: a file's path, or HWC pixels from 0 to 255."""
 
 
-def list_inputs(images: Any, rule: Preparation) -> list[Input]:
-    """Turn whatever `predict` accepts into a list of single images."""
+def list_inputs(images: Any, rule: Preparation, rounded: bool = True) -> list[Input]:
+    """Turn whatever `predict` accepts into a list of single images. Floats become bytes only if `rounded`."""
     if isinstance(images, str | os.PathLike):
         path = os.path.expanduser(images)  # noqa: PTH111
         return [*find_images(path)[0]] if path and Path(path).is_dir() else [path]
@@ -38,10 +38,11 @@ def list_inputs(images: Any, rule: Preparation) -> list[Input]:
         if array.ndim and not len(array):
             return []
         if array.dtype.kind not in "OU":
-            return [*as_images(array[None] if is_one_image(array, rule.shape) else array, "The array", rule)]
+            convert = as_images if rounded else as_levels
+            return [*convert(array[None] if is_one_image(array, rule.shape) else array, "The array", rule)]
     if isinstance(images, bytes) or not isinstance(images, Iterable):
         raise UserError(f"Expected files, folders, Pillow images or arrays, not {type(images).__name__}.")
-    return [image for item in images for image in list_inputs(item, rule)]
+    return [image for item in images for image in list_inputs(item, rule, rounded)]
 
 
 def is_one_image(array: np.ndarray, shape: Shape) -> bool:

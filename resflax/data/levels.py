@@ -88,20 +88,25 @@ def range_for(values: np.ndarray, rule: Preparation) -> Range:
     return [[0], [1 if kind_of(values) == "float" and top < 2 else 255 if top < 272 else max(top, 65535)]]
 
 
+def to_levels(values: np.ndarray, rule: Preparation) -> np.ndarray:
+    """Map an HWC image so that its range runs from 0 to 255, with its gaps black. Nothing is rounded or clipped."""
+    low, high = np.array(range_for(values, rule), np.result_type(values, np.float32))
+    if len(low) not in (1, values.shape[-1]):
+        raise ValueError(f"it has {values.shape[-1]} channels, and the model takes {len(low)}")
+    return (np.where(measured(values), values, low) - low) * (255 / (high - low))
+
+
 def to_bytes(values: np.ndarray, rule: Preparation) -> tuple[np.ndarray, Loss]:
     """Map an HWC image onto 0 to 255, with its gaps black."""
     if values.dtype == np.uint8:
         return values, Loss.NONE
-    low, high = np.array(range_for(values, rule), np.result_type(values, np.float32))
-    if len(low) not in (1, values.shape[-1]):
-        raise ValueError(f"it has {values.shape[-1]} channels, and the model takes {len(low)}")
-    levels = (np.where(measured(values), values, low) - low) * (255 / (high - low))
+    levels = to_levels(values, rule)
     pixels = np.rint(levels.clip(0, 255)).astype(np.uint8)
     # With no range from training, 12 bits in a 16-bit file would pass for a dark picture.
     too_few = FEW_LEVELS if kind_of(values) in rule.ranges else MANY_LEVELS
     if np.diff(extremes(pixels), axis=0).max() > too_few or len(np.unique(levels)) < MANY_LEVELS:
         return pixels, Loss.NONE
-    least, most = np.nan_to_num(extremes(values))
+    (low, high), (least, most) = np.array(range_for(values, rule)), np.nan_to_num(extremes(values))
     margin = (high - low) / 50
     is_within = (least >= np.minimum(low, 0) - margin).all() and (most <= high + margin).all()
     is_dark = len(np.unique(values)) < 4 * MANY_LEVELS or kind_of(values) in rule.ranges

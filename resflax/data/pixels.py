@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resflax.data.levels import Loss, kind_of, to_bytes
+from resflax.data.levels import Loss, kind_of, to_bytes, to_levels
 from resflax.data.preparation import Preparation
 from resflax.errors import UserError
 
@@ -24,6 +24,23 @@ def as_images(x: np.ndarray, name: str, rule: Preparation | None = None) -> np.n
             f"Image {losses.index(Loss.DETAIL)} of {name.lower()} comes out flat in the model's range of values."
         )
     return np.stack(pixels)
+
+
+def as_levels(x: np.ndarray, name: str, rule: Preparation) -> np.ndarray:
+    """Return an array as `as_images` does, but with any floats left unrounded, from 0 to 255."""
+    pixels = as_images(x, name, rule)  # For its refusals.
+    x = x if x.shape[1:] == rule.shape else channels_last(x, name)
+    if x.dtype != np.uint8 and x.dtype.kind in "iuf" and kind_of(x) in rule.ranges:
+        return np.stack([to_levels(image, rule) for image in x]).clip(0, 255).astype(np.float32)
+    if x.dtype.kind != "f":
+        return pixels
+    offset, scale = offset_and_scale(float(x.min()), float(x.max()))
+    return (x.astype(np.float32) + offset) * scale
+
+
+def offset_and_scale(low: float, high: float) -> tuple[float, float]:
+    """Return what takes floats to 0 to 255: from -1 to 1, from 0 to 1, or from 0 to 255."""
+    return (1, 127.5) if low < 0 else (0, 255) if high <= 1 else (0, 1)
 
 
 def channels_last(x: np.ndarray, name: str) -> np.ndarray:
@@ -66,7 +83,7 @@ def floats_as_bytes(x: np.ndarray, low: float, high: float) -> np.ndarray | None
     """Try the scales -1 to 1, 0 to 1 and 0 to 255."""
     if low < -1 or high > 255 or (low < 0 and high > 1):
         return None
-    offset, scale = (1, 127.5) if low < 0 else (0, 255) if high <= 1 else (0, 1)
+    offset, scale = offset_and_scale(low, high)
     pixels, rounding = np.empty(x.shape, np.uint8), 0.0
     for start in range(0, len(x), 1024):  # In pieces, to need little more memory than the array itself.
         levels = (x[start : start + 1024].astype(np.float32) + offset) * scale

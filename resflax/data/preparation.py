@@ -22,13 +22,15 @@ PADDING = 128
 class Preparation(NamedTuple):
     shape: Shape
     fit: str = "stretch"
-    """What happens to an image of other proportions: one of `FITS`."""
+    """What happens to an image of other proportions: one of `FITS`, or `published`."""
     ranges: Mapping[str, Range | None] = {}
     """For `integer` and `float` images of more than 8 bits. None stands for each image's own range."""
     ground: int = 255
     """The grey that shows where an image is transparent."""
     version: int = 2
     """Version 1 leaves every file to Pillow, and scales a deep one by its own brightest pixel."""
+    resize: Mapping[str, Any] | None = None
+    """For the `published` fit: the size `to` scale to before cropping the centre, timm's crop `mode` and a `filter`."""
 
     @classmethod
     def of(cls, saved: Mapping[str, Any]) -> Self:
@@ -37,12 +39,14 @@ class Preparation(NamedTuple):
 
     def saved(self) -> dict[str, Any]:
         """Return the entries that `of` reads."""
-        rule = self._asdict()
+        rule = {name: value for name, value in self._asdict().items() if value is not None}
         return {"image_shape": [*rule.pop("shape")], "preparation": rule}
 
     @property
     def draft_side(self) -> int:
         """The least side for a JPEG's fast decoding, at a half, a quarter or an eighth of its size."""
+        if self.resize:  # A published model's authors decoded all of it.
+            return 2**16
         return max(SMALLEST_DRAFT, 3 * max(self.shape[:2]) // 2)
 
     def metadata(self) -> dict[str, str]:
@@ -53,9 +57,18 @@ class Preparation(NamedTuple):
         return {name: json.dumps(value) for name, value in self.saved().items()} | {
             "resize": (
                 f"Turn the image upright by its EXIF tag, in sRGB and on grey {self.ground} where it is transparent."
-                f"{deep} {FITS[self.fit].format(*self.shape)}, with Pillow's antialiased bicubic filter."
+                f"{deep} {self._fit_in_words()}."
                 " Pass NHWC bytes: the network normalises them."
             ),
             "mode": MODES.get(self.shape[-1], ""),
             **dict.fromkeys(["draft_side", "jpeg_draft"] if is_plain_crop else ["draft_side"], str(self.draft_side)),
         }
+
+    def _fit_in_words(self) -> str:
+        if not self.resize:
+            return f"{FITS[self.fit].format(*self.shape)}, with Pillow's antialiased bicubic filter"
+        verb = "to just cover" if self.resize["mode"] == "center" else "to"
+        return (
+            f"Scale it {verb} a height of {self.resize['to'][0]} and a width of {self.resize['to'][1]}, with Pillow's"
+            f" antialiased {self.resize['filter']} filter, and keep the central {self.shape[0]} by {self.shape[1]}"
+        )

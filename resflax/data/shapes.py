@@ -29,6 +29,8 @@ class Wanted(NamedTuple):
     """Whether those weights work at other sizes too. Enlarging tiny images all the way would then only cost time."""
     saved: Preparation | None = None
     """The rule of the run that this one resumes or continues, which leaves nothing to choose."""
+    multiple: int = 1
+    """The side of a ViT's patches. The size that is chosen divides into them, so that no pixel is left over."""
 
     def with_settings(self, data: ConfigDict) -> "Wanted":
         return self._replace(size=data.image_size, fit=data.fit, range=data.range)
@@ -40,7 +42,8 @@ class Wanted(NamedTuple):
             shape = (*np.broadcast_to(self.size, 2).tolist(), channels)
         elif self.trained_on and self.is_flexible:
             side = min(math.isqrt(math.prod(self.trained_on[:2])), max(MAX_ZOOM * min(own[:2]), MIN_SIDE))
-            shape = (*in_proportion(side, 1 if self.fit == "crop" else own[1] / own[0]), channels)
+            sides = in_proportion(side, 1 if self.fit == "crop" else own[1] / own[0])
+            shape = (*(self.multiple * max(round(side / self.multiple), 1) for side in sides), channels)
         else:
             shape = self.trained_on or otherwise or own
         return self.saved or Preparation(shape, self.fit or Preparation._field_defaults["fit"])

@@ -1,8 +1,11 @@
 """Trained weights, as something that classifies images."""
 
 import contextlib
+import difflib
+import functools
 import itertools
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +19,7 @@ from resflax.config.loading import accepted
 from resflax.data.files.images import UnreadableError
 from resflax.data.inputs import Input, list_inputs, read_input
 from resflax.errors import UserError
+from resflax.inference.features import EMBEDDING, flat_features, outputs_by_layer
 from resflax.models.anatomy import init_variables
 from resflax.models.build import build_network
 from resflax.models.network import Variables
@@ -59,7 +63,9 @@ class Classifier:
         self.views = views_of(config.test.mirror, config.test.shift)
         size = eval_batch_size(device, self.image_shape, config.train.batch_size // config.train.accumulate)
         self._devices = Devices(jax.local_devices()[:1])
-        self._evaluator = Evaluator(tuned, device, self._devices, size, self.views)
+        self._make_evaluator = functools.partial(Evaluator, tuned, device, self._devices, size)
+        self._evaluator = self._make_evaluator(self.views)
+        self._feature_evaluators: dict[str, Evaluator] = {}
         self._placed: dict[str, tuple[np.ndarray, jax.Array]] = {}
 
     @property
@@ -91,6 +97,34 @@ class Classifier:
         batches = [logits.mean for _, logits in self.batches(images)]
         return np.concatenate([np.empty((0, len(self.class_names)), np.float32), *batches])
 
+    @functools.cached_property
+    def _layer_shapes(self) -> dict[str, tuple[int, ...]]:
+        blank = jax.ShapeDtypeStruct((2, *self.image_shape), np.uint8)
+        outputs = hardware.eval_shape(
+            lambda *inputs: OrderedDict(outputs_by_layer(self.network, *inputs)), self._shapes, blank
+        )
+        return {name: output.shape[1:] for name, output in outputs.items()}
+
+    @property
+    def layer_names(self) -> list[str]:
+        """The layers and blocks whose outputs `features` can give, in the order in which they finish."""
+        return [name for name in self._layer_shapes if name != EMBEDDING]
+
+    def features(self, images: Any, layer: str | None = None) -> np.ndarray:
+        """Return each image's embedding, which is what the head receives, or else the output of `layer`."""
+        shapes = self._layer_shapes
+        name = next((name for name in (layer or EMBEDDING, f"body.{layer}") if name in shapes), None)
+        if name is None:
+            close = difflib.get_close_matches(f"body.{layer}", self.layer_names, cutoff=0)
+            raise UserError(f"There is no layer {layer}. `layer_names` lists them, such as {', '.join(close)}.")
+        if name not in self._feature_evaluators:
+            self._feature_evaluators[name] = self._make_evaluator(step=functools.partial(flat_features, name))
+        inputs, variables = list_inputs(images, self.preparation, rounded=False), self._on_device()
+        size, evaluator = self._evaluator.size_for(len(inputs)), self._feature_evaluators[name]
+        batches = (pixels.astype(np.float32) for _, pixels in self._pixels(inputs, size))
+        rows = [evaluator.logits(variables, pixels, size=size).plain.reshape(-1, *shapes[name]) for pixels in batches]
+        return np.concatenate([np.empty((0, *shapes[name]), np.float32), *rows])
+
     def predictions(
         self, images: Any, top_k: int = 1, on_error: Callable[[UnreadableError], None] | None = None
     ) -> Iterator[Prediction]:
@@ -108,7 +142,12 @@ class Classifier:
         """Yield paths and logits, a batch at a time. The next batches are decoded meanwhile."""
         inputs = list_inputs(images, self.preparation)
         size, variables = self._evaluator.size_for(len(inputs)), self._on_device()
+        for paths, pixels in self._pixels(inputs, size, on_error):
+            yield paths, self.view_logits(pixels, variables, size)
 
+    def _pixels(
+        self, inputs: list[Input], size: int, on_error: Callable[[UnreadableError], None] | None = None
+    ) -> Iterator[tuple[list[str | None], np.ndarray]]:
         def read(image: Input) -> tuple[str | None, np.ndarray | UnreadableError]:
             path = image if isinstance(image, str) else None
             try:
@@ -129,7 +168,7 @@ class Classifier:
             good = readable(results)
             while batch := list(itertools.islice(good, size)):
                 paths, pixels = zip(*batch, strict=True)
-                yield list(paths), self.view_logits(np.stack(pixels), variables, size)
+                yield list(paths), np.stack(pixels)
 
     def evaluate(self, images: Any, labels: Any) -> dict[str, Any]:
         """Return the `accuracy`, the `loss` and each class's scores. `labels` are class numbers or names."""
@@ -160,6 +199,8 @@ class Classifier:
 
     def view_logits(self, pixels: Any, variables: Variables | None = None, size: int | None = None) -> Logits:
         """Return the plain view's logits and the mean over the views, for NHWC bytes of `image_shape`."""
+        if not self.class_names:
+            raise UserError("This model was trained with no classes. Use its `features`, or fine-tune it by init_from.")
         return self._evaluator.logits(variables or self._on_device(), pixels, size=size)
 
     def export(self, path: str | os.PathLike[str]) -> float:

@@ -31,8 +31,8 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
     images = np.random.default_rng(0).integers(
         256, size=(sum(CHECKED_BATCHES), *classifier.image_shape), dtype=np.uint8
     )
-    content, found = writers[ending](classifier, images)
     expected = classifier.view_logits(images).mean
+    content, found = writers[ending](classifier, images)
     error = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
     if not error <= TOLERANCE * max(np.abs(expected).max(), 1):
         raise UserError(

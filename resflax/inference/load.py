@@ -12,7 +12,7 @@ from resflax.config import release
 from resflax.config.loading import saved_config
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
-from resflax.models.weights import Weights, read_export
+from resflax.models.weights import Weights
 from resflax.runs import identity
 from resflax.runs.details import load_details
 from resflax.runs.folder import RunFolder
@@ -20,6 +20,7 @@ from resflax.runs.identity import Record
 from resflax.runs.location import Location
 from resflax.runs.migration import migrated
 from resflax.runs.saved_code import Permission, settings_with_code
+from resflax.runs.sources import file_of, read_file
 from resflax.runs.weights import load_kept, load_weights, saved_record
 
 
@@ -31,7 +32,7 @@ def load(
     model: Any = None,
     block: Any = None,
 ) -> Classifier:
-    """Open a finished run's folder, one of a run's kept epochs, or a `.safetensors` export.
+    """Open a finished run's folder, one of a run's kept epochs, a `.safetensors` file or a name on the hub.
 
     The source may be a stranger's, so a model or block that it names by import path is imported only if `trust_code`.
     One that the run was given as an object is passed in again, as `model` or `block`.
@@ -43,10 +44,10 @@ def load_with(source: str | os.PathLike[str], epoch: int | None, permission: Per
     hardware.share_gpu()
     hardware.prepare_process()
     place = Location.of(source)
-    if place.is_file():
+    if file := file_of(os.fspath(source)):
         if epoch is not None:
             raise UserError(f"{place} is one file of weights. To choose an epoch, give the run's folder.")
-        weights = read_export(place.read() or b"", place)
+        weights = read_file(file)
         return Classifier(saved_config(model_settings({"settings": weights.settings}, permission)), weights)
     folder = RunFolder(place)
     return from_run(folder, load_weights(folder) if epoch is None else load_kept(folder, epoch), permission)
@@ -65,9 +66,8 @@ def from_run(folder: RunFolder, weights: Weights, permission: Permission) -> Cla
 
 
 def model_keys(record: Record) -> list[str]:
-    return (
-        ["model.name", "model.block"] if record["settings"].get("model.name", "resnet") == "resnet" else ["model.name"]
-    )
+    has_blocks = record["settings"].get("model.name", "resnet") in ("resnet", "convnext", "vit")
+    return ["model.name", "model.block"] if has_blocks else ["model.name"]
 
 
 def model_settings(record: Record, permission: Permission) -> dict[str, Any]:

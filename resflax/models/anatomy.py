@@ -12,16 +12,17 @@ from flax.errors import FlaxError
 from resflax.errors import UserError, explain, users_frame
 from resflax.hardware import eval_shape
 from resflax.models.network import Network, Variables, logits_in
+from resflax.models.vit import Attention
 
 
 class Layer(NamedTuple):
-    """A module that has weights of its own. `output` and `flops` are for one image."""
+    """A module that has weights or products of its own. `output` and `flops` are for one image."""
 
     name: str
     output: tuple[int, ...]
     parameters: int
     flops: int
-    """Two for each multiply-add of its `kernel` in the forward pass. Cheaper arithmetic is not counted."""
+    """Two for each multiply-add of its `kernel` or its attention, in the forward pass, and nothing for the rest."""
 
 
 def watching(see: Callable[[nn.Module, jax.Array], None]) -> Any:
@@ -52,6 +53,7 @@ def list_layers(network: Network, image_shape: tuple[int, ...], num_classes: int
     def see(module: nn.Module, output: jax.Array) -> None:
         name, kernel = ".".join(module.path), kernel_of(module)
         flops = 0 if kernel is None else 2 * kernel.size * math.prod(output.shape[1:-1])
+        flops += module.own_flops(output) if isinstance(module, Attention) else 0
         flops += layers[name].flops if name in layers else 0  # A module may be called twice.
         if (parameters := sum(weight.size for weight in own(module, "params").values())) or flops:
             layers[name] = Layer(name, output.shape[1:], parameters, flops)

@@ -31,6 +31,8 @@ def identity(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 INITIALIZERS: dict[str, Callable[..., jax.Array]] = {
     "he": initializers.variance_scaling(2.0, "fan_in", "normal"),
     "glorot": initializers.glorot_uniform(),
+    "small": initializers.truncated_normal(0.02),
+    "zeros": initializers.zeros,
     "identity": identity,
     "tutorial": tutorial_uniform,
 }

@@ -29,7 +29,7 @@ class Network(nn.Module):
     def __call__(self, pixels: Images, train: bool) -> Any:
         x = widen(pixels.astype(self.dtype))
         if self.input_norm == "batch_norm":
-            x = self.layers.norm("input_norm")(x, train)
+            x = self.layers.batch_norm("input_norm")(x, train)
         elif self.input_norm == "standardize":
             # Measured once, on the images given to `init`, and saved with the weights.
             mean = self.variable("constants", "pixel_mean", lambda: moments(x)[0])

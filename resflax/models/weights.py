@@ -56,14 +56,6 @@ def read_safetensors(content: bytes, name: object) -> tuple[Arrays, dict[str, st
     return arrays, json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
 
 
-def read_export(content: bytes, name: object) -> Weights:
-    """Undo `Weights.to_bytes`, for the bytes of the file `name`."""
-    arrays, metadata = read_safetensors(content, name)
-    if not metadata.keys() >= {*METADATA}:
-        raise UserError(f"{name} was not written by resflax. To fine-tune other weights, give them as init_from.")
-    return Weights.from_metadata(arrays, metadata)
-
-
 def by_name(tree: Any) -> dict[str, Any]:
     """Return a tree's arrays under names such as `params.body.head.kernel`, which depend on no library's classes."""
     leaves = jax.tree.leaves_with_path(tree)

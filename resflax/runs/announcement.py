@@ -1,5 +1,8 @@
 """What a run says about itself before it starts."""
 
+import collections
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +13,13 @@ from resflax.config.loading import flatten, unread
 from resflax.config.settings import SETTINGS
 from resflax.data.dataset import Dataset, list_some
 from resflax.data.files.stored import Stored
+from resflax.models.pretrained.transfer import Start, fitted, layer_of
+from resflax.models.weights import by_name
 from resflax.runs.display import as_text
 from resflax.runs.location import Location
 from resflax.runtime.log import say, warn
 from resflax.training.class_metrics import is_uneven
-from resflax.training.initialize import count_parameters
+from resflax.training.initialize import count_parameters, state_shapes
 from resflax.training.task import Task
 
 
@@ -48,7 +53,9 @@ def announce(task: Task, folder: Location) -> None:
         say(f"The classes are {list_some([*data.class_names], most=12)}.")
     if config.init_from and not config.continue_from:
         frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""
-        say(f"Starting from {config.init_from}, with a new head{frozen}.")
+        say(f"Starting from {config.init_from}, with {'its own' if config.train.keep_head else 'a new'} head{frozen}.")
+        if task.pretrained and task.pretrained.is_partial:
+            announce_matches(task, task.pretrained)
     if task.streams:
         say("The images stream to the device, a few batches at a time.")
     if config.test.preview and config.test.preview < len(data.test.labels) and not data.validation:
@@ -60,6 +67,18 @@ def announce(task: Task, folder: Location) -> None:
     if ignores_sown_losses(task):
         warn("The model sows `losses`, which only a train.objective of your own would add to the loss.")
     say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder}")
+
+
+def announce_matches(task: Task, start: Start) -> None:
+    """List the layers that take trained weights, those that start fresh, and the trained ones that have no place."""
+    shapes, head = by_name(state_shapes(task).variables), task.layers[-1].name
+    taken = jax.eval_shape(lambda: fitted(shapes, start, head)).keys()
+    lists = {"Matched": taken, "Starting fresh": shapes.keys() - taken, "Left out": start.arrays.keys() - taken}
+    for title, names in lists.items():
+        layers = {layer_of(name).removeprefix("body.") for name in names if layer_of(name) not in ("", head)}
+        counts = collections.Counter(re.sub(r"(stage\d+_)?block\d+", "*", layer) for layer in sorted(layers))
+        listed = ", ".join(f"{layer} ({count})" if "*" in layer else layer for layer, count in counts.items())
+        say(f"{title}: {listed or 'nothing'}.")
 
 
 def unread_by_objective(task: Task) -> list[str]:

@@ -1,22 +1,23 @@
-"""`init_from`: a new run that starts from trained weights, with a new head."""
+"""`init_from`: a new run that starts from trained weights."""
 
-import re
-from pathlib import Path
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from resflax.config.loading import as_json, changed, checked, flatten
+from resflax.config.loading import as_json, blocks_per_stage, changed, checked, flatten, nest
 from resflax.config.settings import SETTINGS, with_defaults
-from resflax.config.user_code import is_code, is_label
+from resflax.config.user_code import is_code, is_label, resolve, takes
+from resflax.data.dataset import name_some
 from resflax.data.shapes import Wanted
 from resflax.errors import UserError
-from resflax.models.pretrained import timm
-from resflax.models.weights import Weights, read_safetensors, weights_sha256
-from resflax.runs.folder import RunFolder
+from resflax.models.build import SWITCHES
+from resflax.models.pretrained.transfer import Start
+from resflax.models.weights import weights_sha256
 from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
-from resflax.runs.weights import load_weights
+from resflax.runs.sources import read_source
 from resflax.runtime import hosts
 
 
@@ -30,17 +31,24 @@ class Pretrained:
             raise type(error)(f"init_from: {error}") from error
         self.source, self.arrays, self.settings = source, found["arrays"], with_defaults(found["settings"])
         self.seen: list[int] = found["seen"]
-        self.sha256 = weights_sha256(self.arrays)
+        self.sha256, self.class_names = weights_sha256(self.arrays), found["class_names"]
+        name, shape = self.settings["model.name"], tuple(found["image_shape"])
+        if name == "vit" and found["is_published"]:  # DINOv2 ends its training at 518 pixels, and works well at 224.
+            shape = (*(min(side, 224) for side in shape[:2]), shape[2])
         self.wanted = Wanted(
-            trained_on=tuple(found["image_shape"]), is_flexible=self.settings["model.stem"] == "imagenet"
+            trained_on=shape,
+            is_flexible=name in ("convnext", "vit") or self.settings["model.stem"] != "cifar",
+            multiple=(self.settings["model.patch_size"] or 16) if name == "vit" else 1,
         )
 
     def with_architecture(self, config: ConfigDict) -> ConfigDict:
-        """Return `config` with the weights' architecture, which it may repeat and not contradict."""
+        """Return `config` with the weights' architecture, which it may repeat, or give a block of its own."""
         flat, taken = flatten(config), {}
         for key in [key for key, setting in SETTINGS.items() if setting.architecture]:
             ours, theirs = as_json(flat[key]), as_json(self.settings[key])
             if is_code(theirs) and (ours == theirs or callable(flat[key]) or (is_label(theirs) and is_code(ours))):
+                continue
+            if key in ("model.block", "model.options") and self.has_new_block(config):
                 continue
             if is_label(theirs):
                 raise UserError(f"{self.source} was given the object {theirs}, which is not saved. Set {key} to it.")
@@ -52,35 +60,41 @@ class Pretrained:
                     " Leave the architecture to the weights, as --config=finetune does."
                 )
             taken[key] = self.settings[key]
-        return checked(changed(config, taken))
+        return checked(changed(config, taken | (self._for_new_block(config) if self.has_new_block(config) else {})))
+
+    def has_new_block(self, config: ConfigDict) -> bool:
+        return is_code(config.model.block) and not is_code(self.settings["model.block"])
+
+    def _for_new_block(self, config: ConfigDict) -> dict[str, Any]:
+        """Return the settings that keep the weights' stages, and ask of the user's block only what it can receive."""
+        block, theirs = resolve(config.model.block), nest(self.settings).model
+        settings = {f"model.{name}": config.model[name] for name in SWITCHES if not takes(block, name)}
+        if theirs.name == "resnet":
+            settings |= {"model.blocks": blocks_per_stage(theirs), "model.depth": None}
+        if theirs.block == "bottleneck" and takes(block, "bottleneck"):
+            settings["model.options"] = {"bottleneck": True} | config.model.options
+        return settings
+
+    def start(self, config: ConfigDict, class_names: Sequence[str]) -> Start:
+        columns = self._columns_of(class_names) if config.train.keep_head else None
+        return Start(self.arrays, columns, is_partial=self.has_new_block(config))
+
+    def _columns_of(self, class_names: Sequence[str]) -> list[int]:
+        """Find each class among the head's: by its name, or by one of the names that ImageNet lists for it."""
+        numbers = {name: [number] for number, name in enumerate(self.class_names)}
+        others = collections.defaultdict(list)
+        for number, listed in enumerate(self.class_names):
+            for name in set(listed.casefold().split(", ")):
+                others[name].append(number)
+        found = [numbers.get(name) or others[name.casefold().replace("_", " ")] for name in class_names]
+        if unknown := [name for name, each in zip(class_names, found, strict=True) if len(each) != 1]:
+            known = f"It knows {name_some(self.class_names)}" if self.class_names else "It has no head"
+            raise UserError(f"train.keep_head: {self.source} has no one match for {name_some(unknown)}. {known}.")
+        return [number for (number,) in found]
 
 
 def as_message(source: str) -> dict[str, Any]:
     """Read the weights in a form that the first process can send to the others."""
-    arrays, settings, rule, _ = read_source(source)
-    return {"arrays": arrays, "settings": settings, "image_shape": [*rule.shape], "seen": seen_by(Location.of(source))}
-
-
-def read_source(source: str) -> Weights:
-    """Read a run folder, a safetensors file or a folder with timm's, or a name on the Hugging Face hub."""
-    place = Location.of(source)
-    for file in (place, place / timm.FILE):
-        if file.is_file():
-            return read_file(file)
-    if place.names():
-        return load_weights(RunFolder(place))
-    # A mistyped path, such as runs/frist, has the form of a name on the hub too.
-    owner = source.partition("/")[0]
-    is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not source.endswith(".safetensors")
-    if not is_name or (owner != "timm" and Path(owner).exists()):
-        raise UserError(
-            f"{source} does not exist. Give a run, a .safetensors file or a name like timm/resnet18.a1_in1k."
-        )
-    return read_file(Location.of(timm.download(source)))
-
-
-def read_file(file: Location) -> Weights:
-    arrays, metadata = read_safetensors(file.read() or b"", file)
-    return (
-        Weights.from_metadata(arrays, metadata) if "image_shape" in metadata else timm.convert(arrays, Path(file.path))
-    )
+    arrays, settings, rule, names = read_source(source)
+    described = {"image_shape": [*rule.shape], "is_published": bool(rule.resize), "class_names": [*names]}
+    return {"arrays": arrays, "settings": settings, "seen": seen_by(Location.of(source)), **described}

@@ -17,6 +17,7 @@ from resflax.data.preparation import Preparation
 from resflax.data.shapes import Wanted
 from resflax.data.sources import load_dataset
 from resflax.errors import UserError
+from resflax.models.pretrained.transfer import Start
 from resflax.runs import identity
 from resflax.runs.announcement import announce_data
 from resflax.runs.compiler_check import trusted_task
@@ -44,8 +45,10 @@ class RunSpec:
         return dataclasses.replace(self, config=changed(self.config, {"seed": seed}), record=record)
 
     def make_task(self) -> Task:
-        arrays = self.pretrained.arrays if self.pretrained else None
-        return trusted_task(lambda device: make_task(self.config, self.data, arrays, device), self.record)
+        return trusted_task(lambda device: make_task(self.config, self.data, self.start(), device), self.record)
+
+    def start(self) -> Start | None:
+        return self.pretrained.start(self.config, self.data.class_names) if self.pretrained else None
 
 
 def specify(

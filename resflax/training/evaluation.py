@@ -86,17 +86,23 @@ def batch_from(images: Images, start: jax.Array, size: int) -> Images:
 class Evaluator:
     """Computes a network's logits, `batch_size` images on each device at a time.
 
-    Every view of every batch goes through one program, wherever the images lie.
+    Every view of every batch goes through one program, wherever the images lie. Another `step` may give other rows.
     """
 
     def __init__(
-        self, network: Network, hardware: Hardware, devices: Devices, batch_size: int, views: Sequence[View] = (View(),)
+        self,
+        network: Network,
+        hardware: Hardware,
+        devices: Devices,
+        batch_size: int,
+        views: Sequence[View] = (View(),),
+        step: Callable[..., Features] = eval_step,
     ) -> None:
         self._batch_size, self._devices, self.views = batch_size, devices, views
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
         self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
         placed = {"in_shardings": (devices.replicated, devices.batch_sharding), "out_shardings": devices.replicated}
-        self._jitted, self._hardware = hardware.jit(functools.partial(eval_step, network), **placed), hardware
+        self._jitted, self._hardware = hardware.jit(functools.partial(step, network), **placed), hardware
         self._compiled: dict[int, jax.stages.Compiled] = {}
         self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.batch_sharding)
         self._show = jax.jit(show, static_argnums=1, out_shardings=devices.batch_sharding)

@@ -45,8 +45,8 @@ def count_parameters(task: Task) -> int:
 
 def initial_state(task: Task, seed: jax.Array, images: Images, pretrained: Arrays | None) -> TrainState:
     variables, train = init_variables(task.network, RunKeys.of(seed).init, images), task.config.train
-    if pretrained:
-        variables = load_pretrained(variables, pretrained, head=task.layers[-1].name)
+    if task.pretrained and pretrained:  # The arrays come as an argument, so that they are not compiled in.
+        variables = load_pretrained(variables, task.pretrained._replace(arrays=pretrained), head=task.layers[-1].name)
     return TrainState(
         step=jnp.zeros((), jnp.int32),
         variables=variables,
@@ -65,7 +65,7 @@ def compiled_init(task: Task) -> Any:
 def init_inputs(task: Task) -> tuple[Any, ...]:
     images = task.data.train.images
     wanted = min(INIT_IMAGES, max(INIT_BYTES // math.prod(task.data.image_shape), 2))
-    return task.hyper.seed, images[:: max(len(images) // wanted, 1)], task.pretrained
+    return task.hyper.seed, images[:: max(len(images) // wanted, 1)], task.pretrained and task.pretrained.arrays
 
 
 @per_task

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for convolutional networks.
+"""Muon (Jordan et al. 2024).
 
 A gradient is dominated by a few directions. Muon treats a layer's filters as a matrix and sets all the singular values
 of its momentum to about one, so that the rare directions move as fast as the common ones.
@@ -30,6 +30,31 @@ def muon(learning_rate: jax.Array | float, momentum: float | None, steps: int = 
         },
         lambda params: jax.tree.map(lambda weight: "filters" if weight.ndim == 4 else "others", params),
     )
+
+
+def muon_with_adam(
+    learning_rate: jax.Array | float, momentum: float | None, weight_decay: float = 0.0, steps: int = 5
+) -> optax.GradientTransformation:
+    """Muon for the hidden layers of a network whose weights' lengths matter, and AdamW for every other parameter.
+
+    Its steps are scaled to the size of AdamW's, so the two share a rate and a decay (Liu et al. 2025).
+    """
+
+    def as_matrix(path: Any, weight: jax.Array) -> MuonDimensionNumbers | None:
+        name, axes = jax.tree_util.keystr(path), weight.ndim
+        is_hidden = axes in (2, 4) and weight.shape[-2] > 1 and not any(end in name for end in ("stem", "head"))
+        return MuonDimensionNumbers(tuple(range(axes - 1)), axes - 1) if is_hidden else None
+
+    both = optax.contrib.muon(
+        learning_rate,
+        ns_steps=steps,
+        beta=momentum or 0.0,
+        weight_decay=weight_decay,
+        adam_weight_decay=weight_decay,
+        muon_weight_dimension_numbers=lambda params: jax.tree.map_with_path(as_matrix, params),
+        consistent_rms=0.2,
+    )
+    return unrolled(both)
 
 
 def unrolled(transformation: optax.GradientTransformation) -> optax.GradientTransformation:

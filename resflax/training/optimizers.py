@@ -1,6 +1,7 @@
 """Optax optimisers, built from a config's `optimizer` section."""
 
 import fnmatch
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from resflax.config import user_code
 from resflax.config.settings import GROUP, has_momentum
 from resflax.errors import UserError
 from resflax.models.weights import by_name, shaped_like
-from resflax.training.muon import muon
+from resflax.training.muon import muon, muon_with_adam
 
 OptimizerAt = Callable[[jax.Array | float], optax.GradientTransformation]
 """Makes the optimiser for one step from that step's rate. The rate is data, so changing it compiles nothing."""
@@ -22,22 +23,23 @@ REST = ""
 FROZEN = "frozen"
 
 
-def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
+def build_optimizer(optimizer: ConfigDict, only: str = "", scale_free: bool = True) -> OptimizerAt:
     """Build the optimiser that a config's `optimizer` section describes.
 
     Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none.
-    If `only` names a layer, all the others are frozen.
+    If `only` names a layer, all the others are frozen. `scale_free` chooses between the two forms of Muon.
     """
     main = {key: optimizer.get(key, setting.default) for key, setting in GROUP.items()}
+    single = functools.partial(single_optimizer, built_in=BUILT_IN | ({} if scale_free else {"muon": muon_with_adam}))
     if not (optimizer.groups or only):
-        return single_optimizer(main)
-    makers = {REST: single_optimizer(main)}
+        return single(main)
+    makers = {REST: single(main)}
     for pattern, group in optimizer.groups.items():
         # One optimiser's options mean nothing to another.
         inherited = main if group.get("name", main["name"]) == main["name"] else main | {"options": {}}
-        makers[pattern] = single_optimizer(inherited | group)
+        makers[pattern] = single(inherited | group)
     if only:
-        makers[FROZEN] = single_optimizer(main | {"rate_scale": 0})
+        makers[FROZEN] = single(main | {"rate_scale": 0})
 
     def labels(params: optax.Params) -> Any:
         return shaped_like(params, groups_of(by_name(params), optimizer.groups, only))
@@ -49,11 +51,11 @@ def build_optimizer(optimizer: ConfigDict, only: str = "") -> OptimizerAt:
     return at
 
 
-def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
+def single_optimizer(settings: Mapping[str, Any], built_in: Mapping[str, Callable[..., Any]]) -> OptimizerAt:
     if settings["rate_scale"] == 0:
         return lambda rate: optax.set_to_zero()  # The compiler then drops the work of finding these gradients.
     name, decay = settings["name"], settings["weight_decay"]
-    factory = user_code.resolve(name) if user_code.is_code(name) else BUILT_IN[name]
+    factory = user_code.resolve(name) if user_code.is_code(name) else built_in[name]
     offered = {"weight_decay": decay} | ({"momentum": settings["momentum"] or None} if has_momentum(name) else {})
     # Optax's `polyak_sgd` has another name for its first argument.
     rate_name = "max_learning_rate" if user_code.takes(factory, "max_learning_rate") else "learning_rate"
@@ -67,6 +69,11 @@ def single_optimizer(settings: Mapping[str, Any]) -> OptimizerAt:
         return optimizer
 
     return at
+
+
+def is_scale_free(model: ConfigDict) -> bool:
+    """Return False for the built-in models in which no normalisation undoes the length of each layer's filters."""
+    return model.name not in ("convnext", "vit") and model.normalization != "none"
 
 
 def is_elementwise(optimizer: ConfigDict) -> bool:

@@ -65,8 +65,10 @@ def pack_params(task: Task, state: TrainState) -> TrainState:
     if not is_elementwise(task.config.optimizer) or task.only_trained_layer:
         return state
 
+    structure: Any = jax.tree.structure(state.params)
+
     def is_like_params(part: Any) -> bool:
-        return jax.tree.structure(part) == jax.tree.structure(state.params)
+        return structure == jax.tree.structure(part)
 
     def packed(part: Any) -> Any:
         return pack_tree(part, SMALL_PARAMETER) if is_like_params(part) else part

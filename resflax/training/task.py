@@ -20,7 +20,7 @@ from resflax.errors import UserError
 from resflax.models.anatomy import Layer, list_layers
 from resflax.models.build import build_network
 from resflax.models.network import Network
-from resflax.models.weights import Arrays
+from resflax.models.pretrained.transfer import Start
 from resflax.ops.rules import select_ops
 from resflax.runtime import hosts
 from resflax.runtime.devices import Devices
@@ -28,7 +28,7 @@ from resflax.training.augmentation import Augmentation, build_augmentation
 from resflax.training.evaluation import Evaluator, eval_batch_size, views_of
 from resflax.training.losses import build_loss, class_weights
 from resflax.training.objective import Objective, build_objective
-from resflax.training.optimizers import OptimizerAt, build_optimizer
+from resflax.training.optimizers import OptimizerAt, build_optimizer, is_scale_free
 from resflax.training.schedules import Schedule, build_schedule
 from resflax.training.state import Hyper
 
@@ -56,8 +56,7 @@ class Task:
     """For the scores between epochs: in the training precision, on one view."""
     streams: bool
     """Whether the images are too many for the devices, and stay on the host."""
-    pretrained: Arrays | None
-    """The weights to start from. The last layer starts afresh."""
+    pretrained: Start | None
     only_trained_layer: str
     """The head's name if the body is frozen, and otherwise empty."""
     steps_per_epoch: int
@@ -134,7 +133,7 @@ def compilation_key(config: ConfigDict) -> str:
 def make_task(
     config: ConfigDict,
     data: Dataset,
-    pretrained: Arrays | None = None,
+    pretrained: Start | None = None,
     device: hardware.Hardware | None = None,
     devices: Devices | None = None,
 ) -> Task:
@@ -172,7 +171,7 @@ def make_task(
         layers=layers,
         objective=build_objective(train, offered),
         augment=build_augmentation(config.augment, classes, steps_per_epoch, total_steps),
-        optimizer=build_optimizer(config.optimizer, only),
+        optimizer=build_optimizer(config.optimizer, only, is_scale_free(config.model)),
         schedule=build_schedule(config.schedule, total_steps),
         evaluator=evaluator,
         quick_evaluator=evaluator if is_quick else Evaluator(network, device, devices, size),

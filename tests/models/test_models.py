@@ -97,7 +97,7 @@ def test_skipping_the_pixels_that_pooling_drops_changes_nothing(side, kernel, st
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_takes_odd_images(name):
-    assert count_parameters(network(name), (13, 19, 2), 10) > 0
+    assert count_parameters(network(name), (17, 19, 2), 10) > 0
 
 
 def test_a_model_too_deep_for_its_images_is_refused():

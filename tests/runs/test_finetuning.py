@@ -81,7 +81,7 @@ def test_refusals(earlier, tmp_path, monkeypatch):
         (finetune("runs/frist"), "runs/frist does not exist"),
         (finetune("unfinished"), "has not finished"),
         (finetune("model.pth"), "Pickles are never loaded"),
-        (finetune("vit.safetensors"), "Only plain ResNets"),
+        (finetune("vit.safetensors"), "Only timm's ResNets"),
     ]:
         with pytest.raises(resflax.UserError, match=message):
             resflax.train(config, "run", DATA)
@@ -100,7 +100,7 @@ def test_weights_come_from_the_hub_once(tmp_path, hub):
     hub.files["/timm/tiny/resolve/main/config.json"] = json.dumps({"architecture": "resnet10"}).encode()
     hub.files["/timm/blur/resolve/main/config.json"] = json.dumps({"architecture": "resnetblur18"}).encode()
     script = (
-        "import sys; from resflax.models.pretrained.timm import download; print(download(sys.argv[1]).stat().st_size)"
+        "import sys; from resflax.models.pretrained.hub import download; print(download(sys.argv[1]).stat().st_size)"
     )
     environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)}
 

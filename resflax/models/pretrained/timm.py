@@ -1,97 +1,97 @@
-"""Reads a ResNet that timm or torchvision trained on ImageNet, with no PyTorch."""
+"""Reads the networks that timm or torchvision trained, with no PyTorch. Each family's names are in `timm_layouts`."""
 
 import json
+import math
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from resflax.data.preparation import Preparation
-from resflax.errors import OutageError, UserError, first_line, is_outage
+from resflax.errors import UserError
+from resflax.models.pretrained.timm_layouts import FAMILIES, Family
 from resflax.models.weights import Arrays, Weights
 
 FILE = "model.safetensors"
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "input_size": (3, 224, 224)}
-NORM = {"weight": "params.{}.scale", "bias": "params.{}.bias"}
-NORM |= {"running_mean": "batch_stats.{}.mean", "running_var": "batch_stats.{}.variance"}
-ONLY_PLAIN = "Only plain ResNets in timm's or torchvision's layout can be read, such as timm/resnet18.a1_in1k."
+IMAGENET |= {"crop_pct": 0.875, "crop_mode": "center", "interpolation": "bilinear"}  # type: ignore[dict-item]
+IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
+READABLE = (
+    "Only timm's ResNets (plain, D, wide, ResNeXt and SE), ConvNeXts and ViTs (plain and DINOv2) can be read, such as"
+    " timm/resnet50.a1_in1k, timm/convnext_tiny.fb_in22k_ft_in1k or timm/vit_small_patch14_dinov2.lvd142m."
+)
+KINDS = {"bias": "params.{}.bias", "gamma": "params.{}.scale"}
+KINDS |= {"running_mean": "batch_stats.{}.mean", "running_var": "batch_stats.{}.variance"}
 
 
-def download(name: str) -> Path:
-    """Fetch a hub model's weights and `config.json`, or find them in the cache, and return the weights' path."""
-    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-
-    def fetch(file: str) -> Path:
-        if isinstance(cached := try_to_load_from_cache(name, file), str):
-            return Path(cached)
-        # With no network this fails at once, where the download would keep trying for half a minute.
-        get_hf_file_metadata(hf_hub_url(name, file), timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(hf_hub_download(name, file))
-
+def description(path: Path, name: object) -> dict[str, Any]:
+    """Return what timm's `config.json` says of the inputs and classes, or else ImageNet's usual way."""
     try:
-        description(fetch("config.json"), name)  # Refuse another architecture before downloading it.
-        return fetch(FILE)
-    except UserError:
-        raise
-    except Exception as error:  # The hub's client passes on the exceptions of its own libraries.
-        raise (OutageError if is_outage(error) else UserError)(
-            f"{name} is not a file or folder here, and the Hugging Face hub did not give it: {first_line(error)}\n"
-            f"Check the name. With no network, get its {FILE} on another machine, and give that file's path."
-        ) from error
-
-
-def description(path: Path, name: object) -> dict[str, tuple[float, ...]]:
-    """Return how the network's inputs were prepared: as timm's `config.json` says, or in ImageNet's usual way."""
-    try:
-        config = json.loads(path.read_bytes()) if path.is_file() else {}
+        config = json.loads(path.read_bytes()) if path.is_file() else None
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON. Download it again.") from error
+    if config is None:
+        return IMAGENET
+    if not isinstance(config, dict) or "architecture" not in config:
+        raise UserError(f"{name} is not one of timm's models. {READABLE}")
     # Some variants have the very same weights' names and shapes, and differ only in what they compute.
-    if not re.fullmatch(r"resnet\d+", architecture := config.get("architecture", "resnet18")):
-        raise UserError(f"{name} is a {architecture}. {ONLY_PLAIN}")
-    return IMAGENET | config.get("pretrained_cfg", {})
+    family = next((each for each in FAMILIES if re.fullmatch(each.architectures, str(config["architecture"]))), None)
+    if family is None:
+        raise UserError(f"{name} is a {config['architecture']}. {READABLE}")
+    if config.get("model_args") or config.get("global_pool", family.pooling) != family.pooling:
+        raise UserError(f"{name} is a {config['architecture']} with arguments of its own. {READABLE}")
+    found = IMAGENET | config.get("pretrained_cfg", {}) | {"label_names": config.get("label_names")}
+    if found["crop_mode"] not in ("center", "squash") or found["interpolation"] not in ("bilinear", "bicubic"):
+        raise UserError(f"{name} prepares images by {found['crop_mode']} and {found['interpolation']}. {READABLE}")
+    return found
 
 
 def convert(theirs: Arrays, path: Path) -> Weights:
-    """Rename the arrays, turn filters from OIHW to HWIO, and tell the architecture from what is there."""
-    inputs, arrays = description(path.with_name("config.json"), path), {}
+    """Rename the arrays, turn them to our order, and tell the architecture from what is there."""
+    inputs = description(path.with_name("config.json"), path)
+    family = next((family for family in FAMILIES if family.telltale in theirs), None)
+    if family is None:
+        raise UserError(f"{path} has weights named {min(theirs, default='nothing')}. {READABLE}")
+    arrays = {}
     for name, array in theirs.items():
         if not name.endswith("num_batches_tracked"):
-            array = array.astype(np.float32)
-            arrays[our_name(name, path)] = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
-    for name in [name for name in arrays if name.endswith(".mean")]:
-        arrays[name.removesuffix("mean") + "updates"] = np.zeros((), np.float32)
+            ours = our_name(family, name, array.ndim, path)
+            arrays[ours] = in_our_order(ours, array.astype(np.float32))
+    try:
+        settings = family.finish(arrays)
+    except (KeyError, ValueError) as error:
+        raise UserError(f"{path} does not hold a whole network. {READABLE}") from error
     for name in ("mean", "std"):
         arrays[f"constants.pixel_{name}"] = np.float32(255) * np.array(inputs[name], np.float32)
-    blocks = [
-        sum(bool(re.fullmatch(rf"layer{stage}\.\d+\.conv1\.weight", name)) for name in theirs) for stage in "1234"
-    ]
-    if not all(blocks):
-        raise UserError(f"{path} does not have a ResNet's four stages. {ONLY_PLAIN}")
-    convs, is_even = 2 + ("layer1.0.conv3.weight" in theirs), len({*blocks}) == 1
-    settings = {
-        "model.stem": "imagenet",
-        "model.block": "bottleneck" if convs == 3 else "residual",
-        "model.widths": [len(theirs[f"layer{stage}.0.conv1.weight"]) for stage in "1234"],
-        "model.depth": convs * sum(blocks) + 2 if is_even else None,
-        "model.blocks": None if is_even else blocks,
-        **dict.fromkeys(["model.projection", "model.projection_norm", "model.even_padding"], True),
-    }
-    side = int(inputs["input_size"][-1])
-    return Weights(
-        arrays, settings, Preparation((side, side, 3), "crop"), tuple(map(str, range(len(theirs.get("fc.weight", ())))))
-    )
+    _, height, width = map(int, inputs["input_size"])
+    scaled = [math.floor(side / inputs["crop_pct"]) for side in (height, width)]
+    resize = {"to": scaled, "mode": inputs["crop_mode"], "filter": inputs["interpolation"]}
+    rule = Preparation((height, width, 3), "published", resize=resize)
+    return Weights(arrays, settings, rule, class_names(inputs, len(arrays.get("params.body.head.bias", ()))))
 
 
-def our_name(name: str, path: Path) -> str:
+def our_name(family: Family, name: str, axes: int, path: Path) -> str:
+    if name in family.whole_names:
+        return family.whole_names[name]
     layer, _, kind = name.rpartition(".")
-    if in_block := re.fullmatch(r"layer(\d)\.(\d+)\.(conv\d|bn\d|downsample\.[01])", layer):
-        stage, index, part = in_block.groups()
-        part = {"downsample.0": "projection", "downsample.1": "projection_norm"}.get(part, part.replace("bn", "norm"))
-        layer = f"stage{stage}_block{int(index) + 1}.{part}"
-    else:
-        layer = {"conv1": "stem_conv", "bn1": "stem_norm", "fc": "head"}.get(layer, "")
-    kinds = NORM if "norm" in layer else {"weight": "params.{}.kernel", "bias": "params.{}.bias"}
-    if not layer or kind not in kinds:
-        raise UserError(f"{path} has weights named {name}. {ONLY_PLAIN}")
-    return kinds[kind].format(f"body.{layer}")
+    form = f"params.{{}}.{'scale' if axes == 1 else 'kernel'}" if kind == "weight" else KINDS.get(kind)
+    if not form or not (ours := family.layer_name(layer)):
+        raise UserError(f"{path} has weights named {name}. {READABLE}")
+    return form.format(f"body.{ours}")
+
+
+def in_our_order(name: str, array: np.ndarray) -> np.ndarray:
+    """Turn filters from OIHW to HWIO, and dense weights likewise. timm writes some dense layers as 1x1 filters."""
+    if not name.endswith("kernel"):
+        return array
+    is_dense = array.ndim == 2 or name.endswith(("expand.kernel", "reduce.kernel"))
+    return array.reshape(len(array), -1).T if is_dense else array.transpose(2, 3, 1, 0)
+
+
+def class_names(inputs: dict[str, Any], count: int) -> tuple[str, ...]:
+    """Return the names that the model lists, or ImageNet's if it was last trained there, or else numbers."""
+    if isinstance(listed := inputs.get("label_names"), list) and len(listed) == count:
+        return tuple(map(str, listed))
+    is_imagenet = count == 1000 and "in1k" in (inputs.get("tag") or "in1k")
+    return tuple(IMAGENET_CLASSES.read_text().splitlines() if is_imagenet else map(str, range(count)))
