@@ -44,6 +44,19 @@ def folder_of(images: int, size: tuple[int, int], distinct: int, grain: float = 
         yield Path(top)
 
 
+def cropping(torch: str | None, images: int, rounds: int, cache: str) -> dict[str, float]:
+    """Images a second with random resized crops, from JPEGs of ImageNet's usual size. The contenders take turns."""
+    peers = {"resflax": ("resflax", None), "PyTorch": ("pytorch", torch), "PyTorch, bytes": ("pytorch_bytes", torch)}
+    rates: dict[str, list[float]] = {name: [] for name in peers}
+    with folder_of(images, WEB, 50, grain=2) as photos, tempfile.TemporaryDirectory() as top:
+        for split in ("train", "test"):
+            Path(top, split).symlink_to(photos)
+        for name, (peer, python) in [*peers.items()] * rounds:
+            process = commands.python(cache, "-m", "benchmarks.peers.crops", peer, top, executable=python)
+            rates[name].append(float(process["output"]))
+    return {name: statistics.median(each) for name, each in rates.items()}
+
+
 def decoding(keras: str | None, images: int, grain: float) -> dict[str, Any]:
     """Seconds for the first pass over camera-size JPEGs, and for resflax's second. Imports are left out."""
     with folder_of(images, CAMERA, 20, grain) as photos, tempfile.TemporaryDirectory() as cache:

@@ -111,6 +111,10 @@ def pieces(
     yield "folders/predict", partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache)
     for name, grain in (("grainy", 1), ("smooth", 0)):
         yield f"decode/{name}", partial(folders.decoding, pythons.get("keras"), photos, grain)
+    yield (
+        "folders/crops",
+        partial(folders.cropping, pythons.get("torch"), photos // 4 + 64, 1 if rehearse else 3, cache),
+    )
     yield "folders/stream", partial(folders.streaming, 10 * photos)
     yield "answers", partial(commands.quick_answers, cache)
     yield "compile", commands.compile_times

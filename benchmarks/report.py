@@ -133,6 +133,9 @@ def folder_tables(results: Results) -> Iterator[str]:
             [f"{int(count):,}", *(timed(seconds, name) for name in seconds)] for count, seconds in predicted.items()
         ]
         yield table("**`predict` with ResNet-18, whole process, seconds**", ["Images", *predicted["1"]], rows)
+    if rates := results.get("folders/crops"):
+        cells = [f"{rate:,.0f}" + f" ({rates[OURS] / rate:.2f}x)" * (name != OURS) for name, rate in rates.items()]
+        yield table("**Random resized crops from JPEGs, images/s**", ["", *rates], [["500x375 to 224x224", *cells]])
     rows = [
         [
             f"{run['images']:,}, {'streamed' if run['streams'] else 'held on the device'}",

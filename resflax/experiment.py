@@ -1,12 +1,13 @@
 """One whole run, from top to bottom. docs/code.md says where each part of it lives."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from resflax.analysis.inspection import gather_details, gradient_details
+from resflax.analysis.inspection import gather_details, gradient_details, with_training_sample
 from resflax.analysis.notebook import Result
 from resflax.analysis.run_report import write_run_report
 from resflax.config.loading import checked
@@ -19,7 +20,7 @@ from resflax.runs.folder import Workdir
 from resflax.runs.spec import RunSpec, specify
 from resflax.runs.stopping import Callback
 from resflax.runtime import hosts
-from resflax.training.batches import chunks
+from resflax.training.batches import Feed
 from resflax.training.class_metrics import balance, on_unrelated
 from resflax.training.compiled import take_steps
 from resflax.training.evaluation import Logits, Metrics
@@ -70,10 +71,12 @@ def run_experiment(
 
 def train_epoch(task: Task, state: TrainState, run: ActiveRun) -> TrainState:
     """Take the steps that are left of the current epoch. Each is `get_batch` and `train_step`, compiled together."""
-    for chunk, end in chunks(task, len(run.history), run.step):
+    end = (len(run.history) + 1) * task.steps_per_epoch
+    with contextlib.closing(Feed(task, len(run.history), run.step)) as feed:
         while run.step < end:
             run.save_or_stop_if_due(state)
-            state = take_steps(task, state, chunk, run.steps_until_next_wait(end))
+            for chunk, steps in feed.cover(run.steps_until_next_wait(end)):
+                state = take_steps(task, state, chunk, steps)
             run.advance(state)
     return state
 
@@ -84,6 +87,8 @@ def evaluate_epoch(task: Task, state: TrainState, run: ActiveRun) -> tuple[dict[
     The last epoch's pass over the test set is also the run's final one, so its logits are returned too.
     """
     split = "validation" if task.data.validation else "test"
+    if not len(task.splits[split].labels):
+        return {}, None
     is_final = split == "test" and run.step == task.total_steps
     images = task.splits[split].images
     if split == "test" and not is_final and task.config.test.preview:
@@ -106,8 +111,14 @@ def finish(task: Task, state: TrainState, run: ActiveRun, test_logits: Logits | 
     if summary and len(task.evaluator.views) > 1:
         # Views change the ranking of runs, so a validation split that is to rank them must have them too.
         summary |= final_metrics(task, "validation", final_logits("validation"))
-    test_logits = test_logits or final_logits("test")
-    summary |= final_metrics(task, "test", test_logits) | describe_training(task, run, variables, epoch, test_logits)
+    if len(task.data.test.labels):
+        data, split, logits = task.data, "test", test_logits or final_logits("test")
+        summary |= final_metrics(task, "test", logits) | describe_test(task, logits)
+    else:
+        data, split = with_training_sample(task.data), "train"
+        logits = task.evaluator.logits(task.devices.put(variables), data.train.images)
+        summary |= {"test_loss": None, "test_accuracy": None, "test_examples": 0}
+    summary |= describe_training(task, run, variables, epoch)
     run.stop_writing()
 
     def write() -> list[Any]:
@@ -115,9 +126,7 @@ def finish(task: Task, state: TrainState, run: ActiveRun, test_logits: Logits | 
         if run.stopped_by() == "callback":  # These must outlive a later call that takes the run to its end.
             run.save_weights(variables, epoch)
         try:
-            details = gather_details(
-                task.network, task.hardware, variables, task.data, "test", test_logits.mean, task.layers
-            )
+            details = gather_details(task.network, task.hardware, variables, data, split, logits.mean, task.layers)
             save_details(run.folder.path, details | (gradient_details(task, variables) if with_gradients else {}))
             write_run_report(run.folder, summary)
         finally:  # After the report, so that a kill cannot lose that. But no fault in it may lose the result.
@@ -137,14 +146,16 @@ def final_metrics(task: Task, split: str, logits: Logits) -> dict[str, float]:
     return metrics
 
 
-def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int, logits: Logits) -> dict[str, Any]:
-    """Return the rest of the summary, for the `variables` of `epoch` and their logits on the test set."""
-    labels, seconds, stopped_by = task.data.test.labels, run.progress.train_seconds, run.stopped_by()
-    predicted = logits.mean.argmax(axis=1)
+def describe_test(task: Task, logits: Logits) -> dict[str, Any]:
+    labels, predicted = task.data.test.labels, logits.mean.argmax(axis=1)
     scores = balance(labels, predicted) | on_unrelated(labels, predicted, task.data.is_related_to_training())
+    return {f"test_{key}": value for key, value in scores.items()} | {"test_examples": len(labels)}
+
+
+def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int) -> dict[str, Any]:
+    """Return the rest of the summary, for the `variables` of `epoch`."""
+    seconds, stopped_by = run.progress.train_seconds, run.stopped_by()
     return {
-        **{f"test_{key}": value for key, value in scores.items()},
-        "test_examples": len(labels),
         "epoch": epoch,
         **({"stopped_by": stopped_by, "stopped_at_epoch": len(run.history)} if stopped_by else {}),
         "steps": run.step,

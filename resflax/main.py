@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from resflax.cli.absl_flags import wants_tracebacks
 from resflax.cli.flags import parse_flags
 from resflax.config.loading import allow_imports_from, get_config, overridden
-from resflax.config.studies import plan_study
+from resflax.config.studies import Plan, plan_study
 from resflax.errors import DivergedError, GradientMismatchError, LostProcessError, OutageError, StoppedError, UserError
 from resflax.runtime.streams import discard, print_if_open
 
@@ -35,6 +35,8 @@ EXIT_STATUS = {
 
 def run_train(flags: argparse.Namespace) -> None:
     config = overridden(get_config(flags.config or "quickstart"), flags.overrides)
+    if config.data.folds and config.data.fold is None:
+        return run_plan(plan_study(config, {}), flags, ["resflax", f"--config={flags.config or 'quickstart'}"])
     from resflax.cli import train
 
     join_hosts(flags)
@@ -57,11 +59,14 @@ def run_gradcheck(flags: argparse.Namespace) -> None:
 
 def run_study(flags: argparse.Namespace) -> None:
     name = flags.config or "quick"
-    plan = plan_study(name, flags.overrides)
+    run_plan(plan_study(name, flags.overrides), flags, ["resflax", "study", f"--config={name}"])
+
+
+def run_plan(plan: Plan, flags: argparse.Namespace, command: list[str]) -> None:
     from resflax.cli import study
 
     overrides = [f"--config.{key}={text}" for key, text in flags.overrides.items()]
-    study.main(plan, flags.workdir, flags.shard, shlex.join(["resflax", "study", f"--config={name}", *overrides]))
+    study.main(plan, flags.workdir, getattr(flags, "shard", None) or (0, 1), shlex.join([*command, *overrides]))
 
 
 def run_report(flags: argparse.Namespace) -> None:

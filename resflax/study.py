@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from threading import Event
 from typing import Any, NamedTuple
 
+from ml_collections import ConfigDict
+
 from resflax.analysis.notebook import StudyResults
 from resflax.analysis.results import Manifest
 from resflax.analysis.study_report import write_study_report
@@ -38,7 +40,10 @@ class Entry(NamedTuple):
 
 
 def run_study(
-    study: Study | str | os.PathLike[str], workdir: Workdir = None, data: Any = None, callbacks: Iterable[Callback] = ()
+    study: Study | ConfigDict | str | os.PathLike[str],
+    workdir: Workdir = None,
+    data: Any = None,
+    callbacks: Iterable[Callback] = (),
 ) -> StudyResults:
     """Train or resume a `Study`, or one given by name or path, and return the contents of its `results.json`.
 
@@ -60,7 +65,7 @@ def run_plan(
     folder, callbacks = Location.of(workdir or default_workdir(plan)), checked_callbacks(callbacks)
     if (saved := read_manifest(folder, "study.json", "study", "runs")) and saved["name"] != plan.name:
         raise UserError(f"{folder} holds the study {saved['name']}, and this is {plan.name}. Use another workdir.")
-    entries = list_entries(plan, specify_variants(plan, arrays), folder)
+    entries = list_entries(plan, specify_folds(plan, arrays), folder)
     # Callbacks see finished runs too, and decide whether one that they stopped has ended.
     todo = [e for e in entries[shard[0] :: shard[1]] if not has_ended(RunFolder(folder / e.folder), bool(callbacks))]
     tasks = make_tasks(todo)
@@ -95,11 +100,23 @@ def default_workdir(plan: Plan) -> str:
     return f"runs/{plan.name}-{identity.digest(plan.overrides)[:8]}" if plan.overrides else f"runs/{plan.name}"
 
 
-def specify_variants(plan: Plan, arrays: Any) -> dict[str, RunSpec]:
+def specify_folds(plan: Plan, arrays: Any) -> list[dict[str, RunSpec]]:
+    """Return the variants for each fold of a cross-validation, or else just once."""
+    return [specify_variants(plan, arrays, {"data.fold": fold}) for fold in range(folds_of(plan))] or [
+        specify_variants(plan, arrays, {})
+    ]
+
+
+def folds_of(plan: Plan) -> int:
+    data = next(iter(plan.configs.values())).data
+    return data.folds if data.folds and data.fold is None else 0
+
+
+def specify_variants(plan: Plan, arrays: Any, settings: dict[str, Any]) -> dict[str, RunSpec]:
     """Load each variant's data and code. A grid with no split to rank on gets a tenth of the training images."""
     specs, loaded = {}, list[RunSpec]()
     for name, config in plan.configs.items():
-        config = changed(config, {"name": name.replace("/", " ")})
+        config = changed(config, {"name": name.replace("/", " ")} | settings)
         loaded.append(specify(config, arrays, plan.file, loaded))
         if plan.is_grid and not loaded[-1].data.validation:
             size = min(max(len(loaded[-1].data.train.labels) // 10, 1), MAX_VALIDATION)
@@ -108,13 +125,13 @@ def specify_variants(plan: Plan, arrays: Any) -> dict[str, RunSpec]:
     return specs
 
 
-def list_entries(plan: Plan, specs: dict[str, RunSpec], folder: Location) -> list[Entry]:
+def list_entries(plan: Plan, folds: list[dict[str, RunSpec]], folder: Location) -> list[Entry]:
     """List the runs seed by seed, so that an unfinished study still has pairs to compare."""
     existing, entries = collections.defaultdict(list), []
     for name in (folder / "runs").names():
         existing[name.rpartition("-")[0]].append(name)
     for seed in plan.seeds:
-        for variant, spec in specs.items():
+        for variant, spec in folds[seed % len(folds)].items():
             spec, stem = (
                 spec.with_seed(seed),
                 re.sub(r"[^\w=+-]+", "_", variant.replace(".", "_"))[:60] + f"-seed{seed}",
@@ -159,6 +176,7 @@ def describe_study(plan: Plan, entries: list[Entry], command: str) -> Manifest:
             "name": plan.name,
             "command": command,
             "grid": plan.is_grid,
+            **({"folds": folds_of(plan)} if folds_of(plan) else {}),
             "variants": plan.changes,
             "runs": [{"variant": e.variant, "seed": e.spec.config.seed, "folder": e.folder} for e in entries],
         }

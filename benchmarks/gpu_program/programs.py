@@ -16,6 +16,8 @@ from benchmarks.gpu_program import thunks
 from benchmarks.gpu_program.cards import Card
 from resflax import hardware
 from resflax.data.dataset import Dataset, Split
+from resflax.data.files.undecoded import Undecoded
+from resflax.data.preparation import Preparation
 from resflax.data.sources import shape_and_classes
 from resflax.errors import UserError
 from resflax.runs.finetuning import Pretrained
@@ -52,7 +54,9 @@ def hardware_of(card: Card, count: int, config: ConfigDict) -> hardware.Hardware
 def blank_data(config: ConfigDict, wanted: Any) -> Dataset:
     """Return a data set of the config's shape that takes no memory."""
     shape, classes = shape_and_classes(config.data, wanted)
-    split = Split(np.broadcast_to(np.uint8(0), (EXAMPLES, *shape)), np.arange(EXAMPLES, dtype=np.int32) % classes)
+    blank = np.broadcast_to(np.uint8(0), (EXAMPLES, *shape))
+    images = blank if config.data.cache else Undecoded.of("", [*map(str, range(EXAMPLES))], Preparation(shape))
+    split = Split(images, np.arange(EXAMPLES, dtype=np.int32) % classes)
     return Dataset(split, split.take(slice(EXAMPLES // 5)), tuple(map(str, range(classes))))
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 
 def resflax(folder: str, side: int) -> Callable[[], int]:
+    from resflax import default_config
     from resflax.data.files.folders import load_folder
     from resflax.data.shapes import Wanted
 
-    return lambda: sum(len(split.labels) for split in load_folder(Path(folder), Wanted(size=side)).splits().values())
+    data = default_config().data
+    return lambda: sum(len(y) for _, y in load_folder(Path(folder), Wanted(size=side), data).splits().values())
 
 
 def keras(folder: str, side: int) -> Callable[[], int]:

@@ -1,5 +1,6 @@
 """Looks into a trained network, for the report. It runs in one process, on NumPy weights."""
 
+import dataclasses
 import functools
 
 import flax.linen as nn
@@ -9,7 +10,7 @@ import numpy as np
 
 from resflax.analysis.saliency import grad_cam
 from resflax.data.dataset import Dataset, Split
-from resflax.data.files.stored import Stored
+from resflax.data.files.stored import Files
 from resflax.hardware import Hardware
 from resflax.models.anatomy import Layer, kernel_of, watching
 from resflax.models.network import Network, Variables
@@ -59,6 +60,11 @@ def gather_details(
     }
 
 
+def with_training_sample(data: Dataset) -> Dataset:
+    """Cut the training set down, for the report of a run that has no other images to show."""
+    return dataclasses.replace(data, train=data.train.take(slice(0, None, max(len(data.train.labels) // 1000, 1))))
+
+
 def gradient_details(task: Task, weights: Variables) -> Details:
     """Measure each layer's gradient at the initial weights and at `weights`. This takes one more compilation."""
     start, end = (gradient_sizes(task, variables) for variables in (init_state(task).variables, weights))
@@ -75,9 +81,7 @@ def predictions(examples: Split, logits: np.ndarray) -> Details:
     confidence = np.concatenate([probabilities(logits[rows]).max(axis=1) for rows in row_blocks(logits)])
     wrong = np.flatnonzero(predicted != examples.labels)
     mistakes = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
-    files = (
-        {"mistake_files": examples.images.paths[mistakes].astype(str)} if isinstance(examples.images, Stored) else {}
-    )
+    files = {"mistake_files": examples.images.paths[mistakes].astype(str)} if isinstance(examples.images, Files) else {}
     return files | {
         "labels": examples.labels,
         "predicted": predicted.astype(np.int32),

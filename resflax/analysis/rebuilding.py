@@ -1,7 +1,7 @@
 """Writes a run's report again from its folder, whether or not the run has finished."""
 
 from resflax import hardware
-from resflax.analysis.inspection import gather_details
+from resflax.analysis.inspection import gather_details, with_training_sample
 from resflax.analysis.run_report import write_run_report
 from resflax.errors import UserError
 from resflax.inference.load import from_run
@@ -41,6 +41,8 @@ def from_checkpoint(folder: RunFolder, record: Record, permission: Permission) -
     classifier = from_run(folder, Weights.of(record, evaluated_weights(items, finished)), permission)
     data, network = own_data(record), classifier.network
     split = "validation" if data.validation and not finished else "test"
+    if not len(data.splits()[split].labels):
+        data, split = with_training_sample(data), "train"
     logits = classifier.view_logits(data.splits()[split].images).mean
     layers = list_layers(network, data.image_shape, len(data.class_names))
     note = "" if finished else f"The pictures below the curves show the checkpoint of step {items['state']['step']:,}."

@@ -3,7 +3,8 @@
 import numbers
 from typing import Any
 
-from resflax.analysis.statistics import describe, paired_difference
+from resflax.analysis.intervals import FEW, wilson_interval
+from resflax.analysis.statistics import describe, paired_difference, t_interval
 from resflax.runs.folder import RunFolder
 from resflax.runs.location import Location
 
@@ -29,6 +30,7 @@ def collect(folder: Location, manifest: Manifest) -> Results:
                 for status in ("finished", "diverged", "pending")
             },
             **describe(list(scores[name].values())),
+            **(uncertainty(finished[name], manifest.get("folds")) if metric == "test_accuracy" else {}),
             "mean_without_tta": mean_of(finished[name], f"{metric}_without_tta"),
             **(
                 {"mean_unrelated": unrelated}
@@ -42,6 +44,7 @@ def collect(folder: Location, manifest: Manifest) -> Results:
         for name in own
     ]
     results = {"name": manifest["name"], "metric": metric, "baseline": baseline, "variants": variants, "runs": runs}
+    results |= {"folds": manifest["folds"]} if "folds" in manifest else {}
     return results | ({"winner": winner(manifest, variants, finished)} if manifest["grid"] else {})
 
 
@@ -49,7 +52,14 @@ def outcome(run: RunFolder) -> dict[str, Any]:
     if summary := run.summary():
         scores = {
             key: summary[key]
-            for key in (*FROM_SUMMARY, "test_unrelated_accuracy", "train_seconds", "stopped_by", "stopped_at_epoch")
+            for key in (
+                *FROM_SUMMARY,
+                "test_examples",
+                "test_unrelated_accuracy",
+                "train_seconds",
+                "stopped_by",
+                "stopped_at_epoch",
+            )
             if key in summary
         }
         history = run.history()
@@ -57,6 +67,19 @@ def outcome(run: RunFolder) -> dict[str, Any]:
     if message := run.divergence():
         return {"status": "diverged", "test_accuracy": None, "message": message}
     return {"status": "pending", "test_accuracy": None}
+
+
+def uncertainty(runs: list[dict[str, Any]], folds: int | None) -> dict[str, Any]:
+    """Return the 95% interval of the mean score, for a cross-validation or a small test set.
+
+    Folds share training images and may agree by chance, so their t-interval is widened to Wilson's on all the images.
+    """
+    scores = [run["test_accuracy"] for run in runs]
+    examples = sum({run["seed"] % (folds or 1): run["test_examples"] for run in runs}.values())
+    if not runs or (not folds and examples >= FEW):
+        return {}
+    ends = wilson_interval(sum(scores) / len(scores), examples) + (t_interval(scores) if len(runs) > 1 else [])
+    return {"examples": examples, "interval": [max(min(ends), 0), min(max(ends), 1)]}
 
 
 def mean_of(runs: list[dict[str, Any]], key: str) -> float | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from resflax.analysis import pictures, run_charts
 from resflax.analysis.page import write_page
-from resflax.analysis.wording import accuracy_of, balance_of, command_for, early_ending, unrelated_of
+from resflax.analysis.wording import accuracy_of, balance_of, command_for, early_ending, interval_of, unrelated_of
 from resflax.config.settings import code_in
 from resflax.config.user_code import is_label
 from resflax.runs.details import Details, load_details
@@ -41,9 +41,9 @@ def write_run_report(
         title=record["settings"]["name"],
         record=record,
         summary=summary,
-        accuracy=accuracy_of(summary) if summary else None,
+        accuracy=accuracy_of(summary) if summary and summary["test_examples"] else None,
         balance=balance_of(summary) if summary and details and is_uneven(details["labels"]) else "",
-        unrelated=unrelated_of(summary) if summary else "",
+        unrelated=interval_of(summary) + unrelated_of(summary) if summary else "",
         ending=early_ending(summary) if summary else "",
         divergence=None if summary else folder.divergence(),
         epochs_done=len(history),

@@ -17,6 +17,12 @@ def describe(values: Sequence[float]) -> dict[str, float | None]:
     }
 
 
+def t_interval(values: Sequence[float]) -> list[float]:
+    """Return Student's 95% interval for the mean of two or more values."""
+    mean, half = np.mean(values), stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * stats.sem(values)
+    return [float(mean - half), float(mean + half)]
+
+
 def paired_difference(variant: Mapping[int, float], baseline: Mapping[int, float]) -> dict[str, Any]:
     """Return the mean of `variant` less `baseline` and its 95% paired t-interval, over the seeds that both have.
 
@@ -27,8 +33,7 @@ def paired_difference(variant: Mapping[int, float], baseline: Mapping[int, float
     mean, interval = describe(differences)["mean"], None
     # Accuracy moves in whole images, so a few seeds can differ by the same amount. That does not make it certain.
     if mean is not None and len(differences) > 1 and (np.ptp(differences) > 1e-12 or mean == 0):
-        half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(differences) - 1) * stats.sem(differences))
-        interval = [mean - half, mean + half]
+        interval = t_interval(differences)
     return {"pairs": len(differences), "mean": mean, "interval": interval, "verdict": verdict(interval)}
 
 

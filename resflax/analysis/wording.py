@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from resflax.analysis.intervals import FEW, wilson_interval
 from resflax.config.loading import as_json, flatten, get_config, nest, shipped_configs, unread
 from resflax.config.settings import SETTINGS, with_defaults
 
@@ -12,6 +13,14 @@ def accuracy_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
     plain = scores.get(f"{prefix}accuracy_without_tta")
     beside = "" if plain is None else f" with test-time augmentation and {plain:.2%} without"
     return f"{scores[prefix + 'accuracy']:.2%}{beside}"
+
+
+def interval_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
+    """Give the 95% interval of a score on few images, with a space in front."""
+    if not 0 < (examples := scores[f"{prefix}examples"]) < FEW:
+        return ""
+    low, high = wilson_interval(scores[f"{prefix}accuracy"], examples)
+    return f" On so few, its 95% interval is {low:.1%} to {high:.1%}."
 
 
 def balance_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
@@ -33,11 +42,14 @@ def unrelated_of(scores: Mapping[str, Any], prefix: str = "test_") -> str:
 
 def headline(summary: Mapping[str, Any], folder: str) -> str:
     """Give a finished run's result in a sentence."""
+    if not summary["test_examples"]:
+        trained = f"Trained for {summary['epoch']} epochs in {summary['train_seconds']:,.1f} s"
+        return f"{trained}, with no test set. Saved in {folder}"
     return (
         f"Test accuracy {accuracy_of(summary)} on {summary['test_examples']:,} images"
         f" (epoch {summary['epoch']}, {summary['train_seconds']:,.1f} s of training,"
-        f" {summary['images_per_second']:,.0f} images/s).{unrelated_of(summary)}{early_ending(summary)}"
-        f" Saved in {folder}"
+        f" {summary['images_per_second']:,.0f} images/s).{interval_of(summary)}{unrelated_of(summary)}"
+        f"{early_ending(summary)} Saved in {folder}"
     )
 
 
@@ -89,6 +101,11 @@ def results_table(results: Mapping[str, Any]) -> list[list[str]]:
 def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
     """Return the sentences that go below a study's table."""
     lines = []
+    for variant in results["variants"]:
+        if interval := variant.get("interval"):
+            images = f"{variant['examples']:,} images" + f" in {results['folds']} folds" * bool(results.get("folds"))
+            between = f"{interval[0]:.1%} to {interval[1]:.1%}"
+            lines += [f"{variant['variant']}: {variant['mean']:.2%} on {images}, with a 95% interval of {between}."]
     if len(results["variants"]) > 1:
         lines += [
             f"Differences are in points from {results['baseline']}, paired by seed. std is the spread of one run."

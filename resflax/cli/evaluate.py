@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from resflax.analysis.wording import accuracy_of, balance_of, unrelated_of
+from resflax.analysis.wording import accuracy_of, balance_of, interval_of, unrelated_of
+from resflax.config.loading import nest
 from resflax.data.dataset import Dataset, Split, name_some
+from resflax.data.files import tables
+from resflax.data.files.folders import reading_of
+from resflax.data.files.listing import Reading
 from resflax.data.sources import load_for_evaluation
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier
@@ -16,6 +20,7 @@ from resflax.runs.display import as_text
 from resflax.runs.folder import RunFolder
 from resflax.runs.image_list import seen_by
 from resflax.runs.location import Location
+from resflax.runs.migration import settings_of
 from resflax.runs.own_data import own_data
 from resflax.runs.sources import file_of
 from resflax.runs.weights import saved_record
@@ -26,7 +31,7 @@ from resflax.training.class_metrics import is_uneven, on_unrelated
 def main(classifier: Classifier, workdir: str, source: str | None, as_json: bool) -> None:
     place = Location.of(workdir)
     if source:
-        split, is_related = other_images(source, classifier, excluded_from(source, place)), None
+        split, is_related = other_images(source, classifier, reading_for(source, place)), None
     else:
         data = own_dataset(place)
         split, is_related = data.test, data.is_related_to_training()
@@ -37,28 +42,34 @@ def main(classifier: Classifier, workdir: str, source: str | None, as_json: bool
     print(json.dumps(scores) if as_json else describe(scores, is_uneven(split.labels)))
 
 
-def excluded_from(source: str, place: Location) -> list[str]:
-    """Return the run's `data.exclude`, if `source` is the run's own folder."""
+def reading_for(source: str, place: Location) -> Reading:
+    """Read the run's own source as the run did. Any other has its labels in the columns of the same names."""
     record = {} if file_of(place.path) else saved_record(RunFolder(place))
-    return (
-        record["settings"].get("data.exclude", [])
-        if record.get("data_path") == str(Path(source).expanduser().resolve())
-        else []
-    )
+    if not record:
+        return Reading()
+    reading = reading_of(nest(settings_of(record)).data)
+    if record.get("data_path") == str(Path(source).expanduser().resolve()):
+        return reading
+    return Reading(columns=reading.columns if source.lower().endswith(tables.ENDINGS) else {})
 
 
 def own_dataset(place: Location) -> Dataset:
     try:
         if file_of(place.path):
             raise UserError(f"{place} holds weights, and no data.")
-        return own_data(saved_record(RunFolder(place)))
+        data = own_data(saved_record(RunFolder(place)))
+        if not len(data.test.labels):
+            raise UserError("The run trained on all of its images.")
+        return data
     except UserError as error:
         raise UserError(f"{error}\nTo score other labelled images, name them with --data.") from error
 
 
-def other_images(source: str, classifier: Classifier, exclude: list[str]) -> Split:
+def other_images(source: str, classifier: Classifier, reading: Reading) -> Split:
     """Load labelled images. Classes match by name, so `source` may hold only some of them, in any order."""
-    (images, labels), names, notes = load_for_evaluation(source, classifier.preparation, exclude)
+    (images, labels), names, notes = load_for_evaluation(
+        source, classifier.preparation, reading, classifier.class_names
+    )
     for note in notes:
         warn(note)
     known = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classifier.class_names)}
@@ -83,7 +94,7 @@ def describe(scores: dict[str, Any], uneven: bool) -> str:
 
     heading = ["class", "images", "recall", "precision", "F1", "most often taken for"]
     lines = [f"Accuracy {accuracy_of(scores, '')} on {scores['examples']:,} images. Loss {scores['loss']:.4f}."]
-    lines[0] += unrelated_of(scores, "")
+    lines[0] += interval_of(scores, "") + unrelated_of(scores, "")
     if unseen := scores.get("unseen"):
         others = f" On the other {unseen['examples']:,} its accuracy is {unseen['accuracy'] or 0:.2%}."
         count = scores["examples"] - unseen["examples"]

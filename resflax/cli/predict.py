@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from resflax.data.dataset import list_some
-from resflax.data.files.listing import find_images
+from resflax.data.files.walking import find_images
 from resflax.errors import UserError
 from resflax.inference.classifier import Classifier, Prediction
 from resflax.runs import spreadsheet

@@ -19,6 +19,10 @@ class Kind(NamedTuple):
     takes_code: bool = False
 
 
+class Suggested(int):
+    """A batch size that came with resflax. It gives way to a smaller data set, and one that the user chose does not."""
+
+
 def whole(low: int, high: int = 2**31 - 1) -> Kind:
     def accepts(value: Any) -> bool:
         return isinstance(value, numbers.Integral) and not isinstance(value, bool) and low <= int(value) <= high
@@ -85,6 +89,7 @@ def is_pattern(value: Any) -> bool:
 
 
 COUNT = whole(1)
+BATCH_SIZE = COUNT._replace(canonical=lambda value: value if isinstance(value, Suggested) else int(value))
 POSITIVE = number("above 0", lambda x: x > 0)
 NON_NEGATIVE = number("of 0 or more", lambda x: x >= 0)
 FRACTION = number("from 0 to below 1", lambda x: 0 <= x < 1)
@@ -96,6 +101,8 @@ FLIP = Kind("True, False or alternate", lambda value: FLAG.accepts(value) or one
 PROJECTION = Kind(
     "True, False, pooled or activated", lambda v: FLAG.accepts(v) or one_of("pooled", "activated").accepts(v)
 )
+TEST = Kind("True, False or held_out", lambda value: FLAG.accepts(value) or one_of("held_out").accepts(value))
+TEXT = Kind("text", lambda value: isinstance(value, str))
 CLASS_WEIGHTS = Kind(
     "balanced, or a dict from class names to weights above 0, such as {'cat': 3}",
     lambda value: (

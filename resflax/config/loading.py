@@ -15,7 +15,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from resflax.config import settings
-from resflax.config.kinds import Kind
+from resflax.config.kinds import Kind, Suggested
 from resflax.config.settings import SETTINGS
 from resflax.config.user_code import is_code, with_labels
 from resflax.errors import UserError, users_frame
@@ -79,6 +79,8 @@ def get_config(name: str | os.PathLike[str] = "quickstart") -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path} must define get_config(), returning a changed resflax.default_config().")
     config.name = path.stem
+    if path.resolve().parent == SHIPPED.resolve():
+        config.train.batch_size = Suggested(config.train.batch_size)
     return config
 
 
@@ -162,6 +164,10 @@ def checked(config: ConfigDict) -> ConfigDict:
             f"train.freeze={config.train.freeze} needs trained weights in init_from."
             " To train from scratch, set it to None, or use a config such as resnet18."
         )
+    if config.data.fold is not None and config.data.fold >= (config.data.folds or 0):
+        raise UserError(f"data.fold is {config.data.fold}, but counts from 0 and must be below data.folds.")
+    if config.data.folds and config.data.test is not True:
+        raise UserError("data.folds chooses the test images, so leave data.test out.")
     if config.train.keep_head and not config.init_from:
         raise UserError("train.keep_head needs trained weights in init_from.")
     if config.model.name == "resnet":

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from resflax.config.kinds import (
+    BATCH_SIZE,
     CLASS_WEIGHTS,
     COUNT,
     EPOCHS,
@@ -22,7 +23,10 @@ from resflax.config.kinds import (
     RANGE,
     SHARE,
     SUBJECTS,
+    TEST,
+    TEXT,
     Kind,
+    Suggested,
     number,
     one_of,
     or_code,
@@ -104,8 +108,16 @@ SETTINGS: dict[str, Setting] = {
     "data.source": Setting("sample", PATH, identity=False),
     "data.manual_dir": Setting(None, or_none(PATH), identity=False),
     "data.exclude": Setting((), several(PATH, 0), identity=False),
+    "data.tables": Setting(True, FLAG, identity=False),
+    **{
+        f"data.{role}_column": Setting(None, or_none(TEXT), identity=False)
+        for role in ("file", "label", "split", "subject")
+    },
+    "data.test": Setting(True, TEST, identity=False),
+    "data.folds": Setting(None, or_none(whole(2, 1000)), identity=False),
+    "data.fold": Setting(None, or_none(whole(0)), identity=False),
     "data.image_size": Setting(None, or_none(IMAGE_SIZE)),
-    "data.fit": Setting(None, or_none(one_of("stretch", "pad", "crop")), identity=False),
+    "data.fit": Setting(None, or_none(one_of("stretch", "pad", "crop", "imagenet")), identity=False),
     "data.range": Setting(None, or_none(RANGE), identity=False),
     "data.subjects": Setting(True, SUBJECTS, identity=False),
     "data.near_copies": Setting(True, FLAG, identity=False),
@@ -113,6 +125,7 @@ SETTINGS: dict[str, Setting] = {
     "data.test_size": Setting(None, or_none(COUNT)),
     "data.validation_size": Setting(0, whole(0)),
     "data.stream": Setting(None, or_none(FLAG), identity=False),
+    "data.cache": Setting(True, FLAG),
     "augment.name": Setting(None, or_code()),
     "augment.options": Setting({}, OPTIONS),
     "augment.crop": Setting(0, whole(0)),
@@ -168,7 +181,7 @@ SETTINGS: dict[str, Setting] = {
     "train.patience": Setting(None, or_none(COUNT)),
     "train.objective": Setting(None, or_code()),
     "train.options": Setting({}, OPTIONS),
-    "train.batch_size": Setting(128, COUNT),
+    "train.batch_size": Setting(Suggested(128), BATCH_SIZE),
     "train.accumulate": Setting(1, COUNT),
     "train.sync_statistics": Setting(True, FLAG),
     "train.average": Setting(0.0, FRACTION),

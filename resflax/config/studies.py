@@ -98,17 +98,19 @@ def shipped_studies() -> list[str]:
     return sorted(path.stem for path in (SHIPPED / "studies").glob("*.py"))
 
 
-def plan_study(source: Study | str | os.PathLike[str], overrides: Mapping[str, str]) -> Plan:
-    """Check a study, given as itself, by path or by its shipped name.
+def plan_study(source: Study | ConfigDict | str | os.PathLike[str], overrides: Mapping[str, str]) -> Plan:
+    """Check a study, given as itself, by path or by its shipped name. A config with `data.folds` is one too.
 
     Among the `overrides`, `seeds` and `variants` change the study, and other keys its base.
     """
+    if isinstance(source, ConfigDict) and source.data.folds:
+        source = Study(source, {source.name: {}}, seeds=1)
     if not isinstance(source, Study | str | os.PathLike):
         raise UserError(f"Expected a resflax.Study, or the name or path of one, not a {type(source).__name__}.")
     path, study = (None, source) if isinstance(source, Study) else run_config_file(source, "studies/")
     if not isinstance(study, Study):
         raise UserError(f"{path} is not a study. Its get_config() must return a resflax.Study.")
-    overrides = dict(overrides)
+    overrides, has_seeds = dict(overrides), "seeds" in overrides
     seeds = accepted("seeds", parse(overrides.pop("seeds")) if "seeds" in overrides else study.seeds, SEEDS)
     changes = chosen(study.changes(), overrides.pop("variants", None))
     require_few(len(changes) * len(seeds))
@@ -128,7 +130,20 @@ def plan_study(source: Study | str | os.PathLike[str], overrides: Mapping[str, s
             raise UserError(f"Variant {variant}: {error}") from error
         flat = flatten(configs[variant])
         changes[variant] = with_labels({key: flat.get(key, value) for key, value in change.items()})
-    name = path.stem if path else "study"
+    if (
+        len(folds := {(config.data.folds, config.data.fold) for config in configs.values()}) > 1
+        and "data.fold" not in varied
+    ):
+        raise UserError("The variants differ in data.folds, so their runs would not pair up. Give all the same.")
+    if any(not config.data.test for config in configs.values()):
+        raise UserError("A study compares scores, and data.test=False leaves none. Train the final model by itself.")
+    count = next((count for count, fold in folds if fold is None), None)
+    if count and (seeds != tuple(range(len(seeds))) or (has_seeds and len(seeds) % count)):
+        raise UserError(
+            f"With data.folds={count}, seed n tests on fold n modulo {count}. Set `seeds` to a multiple of that."
+        )
+    seeds = tuple(range(-(-len(seeds) // count) * count)) if count else seeds
+    name = path.stem if path else base.name if [*changes] == [base.name] else "study"
     return Plan(name, configs, changes, seeds, bool(study.grid), {k: parse(v) for k, v in overrides.items()}, path)
 
 

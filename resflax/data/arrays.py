@@ -1,6 +1,7 @@
 """Data sets as four named arrays, in memory or in an `.npz` file."""
 
 import contextlib
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,8 @@ from resflax.errors import UserError, first_line
 
 KEYS = ("x_train", "y_train", "x_test", "y_test")
 VALIDATION = ("val", "valid", "validation")
+KINDS = dict.fromkeys(("x", "images", "image", "data"), "x") | dict.fromkeys(("y", "labels", "label", "targets"), "y")
+SPLITS = {name: name for name in ("train", "test", *VALIDATION)}
 
 
 def from_arrays(arrays: Any) -> Dataset:
@@ -27,6 +30,7 @@ def from_arrays(arrays: Any) -> Dataset:
         except (TypeError, ValueError) as error:
             raise UserError("`data` must be ((x_train, y_train), (x_test, y_test)), or a dict of those.") from error
         arrays = dict(zip(KEYS, (x_train, y_train, x_test, y_test), strict=True))
+    arrays = renamed(arrays)
     require_keys(arrays, KEYS)
     splits = {name: read_split(arrays, name) for name in ("train", "test")}
     if third := next((name for name in VALIDATION if f"x_{name}" in arrays or f"y_{name}" in arrays), None):
@@ -47,6 +51,23 @@ def from_arrays(arrays: Any) -> Dataset:
     unused = sorted(map(str, arrays.keys() - {*KEYS, "class_names", f"x_{third}", f"y_{third}"}))
     notes = (f"These arrays are not used: {list_some(unused)}.",) if unused else ()
     return Dataset(Split(train.images, y_train), numbered[0], class_names, numbered[1] if third else None, notes)
+
+
+def renamed(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give arrays such as MedMNIST's `train_images` and `val_labels` our names. With no test set, validation is it."""
+    keys = {}
+    for key in arrays:
+        words = str(key).lower().split("_")
+        kinds, splits = ([table[word] for word in words if word in table] for table in (KINDS, SPLITS))
+        ours = f"{kinds[0]}_{splits[0]}" if len(words) == 2 and kinds and splits else key
+        keys[key if ours in arrays or ours in keys else ours] = key
+    if not keys.keys() & {"x_test", "y_test"}:
+        keys = {re.sub(f"^([xy])_({'|'.join(VALIDATION)})$", r"\1_test", str(ours)): key for ours, key in keys.items()}
+    return (
+        arrays
+        if all(ours == key for ours, key in keys.items())
+        else {ours: read(arrays, key) for ours, key in keys.items()}
+    )
 
 
 def require_keys(arrays: Mapping[str, Any], keys: tuple[str, ...]) -> None:
@@ -81,6 +102,7 @@ def read_npz(path: Path) -> Dataset:
 def read_npz_for_evaluation(path: Path, rule: Preparation) -> tuple[Split, tuple[str, ...]]:
     """Read an `.npz` file's test split and its class names. The file need hold no other split."""
     with open_npz(path) as arrays:
+        arrays = renamed(arrays)
         require_keys(arrays, KEYS[2:])
         images, labels = read_split(arrays, "test", rule)
         labels, _, names = number_classes(

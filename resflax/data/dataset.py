@@ -9,29 +9,31 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resflax.data.files.stored import BY_RULE, Stored
+from resflax.data.files.stored import BY_RULE, Files
+from resflax.data.files.undecoded import Undecoded
 from resflax.data.preparation import Preparation, Shape
 from resflax.errors import UserError
 
 
 class Split(NamedTuple):
-    images: Annotated[NDArray[np.uint8] | Stored, "N H W C"]
+    images: Annotated[NDArray[np.uint8] | Files, "N H W C"]
     labels: Annotated[NDArray[np.int32], "N"]
 
     def take(self, which: slice | np.ndarray) -> "Split":
-        images = self.images.subset(which) if isinstance(self.images, Stored) else self.images[which]
+        images = self.images.subset(which) if isinstance(self.images, Files) else self.images[which]
         return Split(images, self.labels[which])
 
     @property
     def digests(self) -> np.ndarray | None:
         """For images from files: a number for each, which its copies share."""
-        return self.images.digests if isinstance(self.images, Stored) else None
+        return self.images.digests if isinstance(self.images, Files) else None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     train: Split
     test: Split
+    """It is empty in a run that trains on every image."""
     class_names: tuple[str, ...]
     validation: Split | None = None
     notes: tuple[str, ...] = ()
@@ -59,20 +61,25 @@ class Dataset:
             digest.update(f"{name}{split.images.shape}".encode())
             for array in (split.images if split.digests is None else split.digests, split.labels):
                 digest.update(np.ascontiguousarray(array).data)
-        if any(isinstance(x, Stored) and (x.traits & BY_RULE).any() for x, _ in self.splits().values()):
+            if isinstance(split.images, Undecoded):
+                digest.update(split.images.sampled_content())
+        if any(isinstance(x, Files) and (x.traits & BY_RULE).any() for x, _ in self.splits().values()):
             rule = self.preparation and [part for part in self.preparation if part is not None]
             digest.update(json.dumps(rule, sort_keys=True).encode())
         return digest.hexdigest()
 
     def is_related_to_training(self) -> np.ndarray:
         """Mark the test images that have a copy, a near copy or their subject among those that train or validate."""
-        *others, test = (x.groups if isinstance(x, Stored) else None for x, _ in self.splits().values())
+        *others, test = (x.groups if isinstance(x, Files) else None for x, _ in self.splits().values())
         return np.zeros(len(self.test.labels), bool) if test is None else np.isin(test, np.concatenate(others))  # type: ignore[arg-type]
 
 
 def select(data: Dataset, train_size: int | None, test_size: int | None) -> Dataset:
     """Keep the first so many of each split."""
-    train, test = first(data.train, train_size, "train"), first(data.test, test_size, "test")
+    train, test = (
+        first(data.train, train_size, "train"),
+        first(data.test, test_size if len(data.test.labels) else None, "test"),
+    )
     require_classes(
         data.train, train, data.class_names, f"data.train_size={train_size}", "Raise it, or shuffle the source"
     )

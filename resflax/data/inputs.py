@@ -10,7 +10,7 @@ from PIL import Image
 
 from resflax.data.files.deep import read_deep
 from resflax.data.files.images import FlattenedError, UnreadableError, prepare, read_image
-from resflax.data.files.listing import find_images
+from resflax.data.files.walking import find_images
 from resflax.data.pixels import MAX_COLOURS, as_images, as_levels
 from resflax.data.preparation import Preparation, Shape
 from resflax.data.resizing import fit_array

@@ -42,10 +42,13 @@ class Wanted(NamedTuple):
             shape = (*np.broadcast_to(self.size, 2).tolist(), channels)
         elif self.trained_on and self.is_flexible:
             side = min(math.isqrt(math.prod(self.trained_on[:2])), max(MAX_ZOOM * min(own[:2]), MIN_SIDE))
-            sides = in_proportion(side, 1 if self.fit == "crop" else own[1] / own[0])
+            sides = in_proportion(side, 1 if self.fit in ("crop", "imagenet") else own[1] / own[0])
             shape = (*(self.multiple * max(round(side / self.multiple), 1) for side in sides), channels)
         else:
             shape = self.trained_on or otherwise or own
+        if self.fit == "imagenet" and not self.saved:
+            resize = {"to": [side * 256 // 224 for side in shape[:2]], "mode": "center", "filter": "bilinear"}
+            return Preparation(shape, "published", resize=resize)
         return self.saved or Preparation(shape, self.fit or Preparation._field_defaults["fit"])
 
 

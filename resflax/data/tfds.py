@@ -4,18 +4,20 @@ import contextlib
 import importlib.util
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from resflax.data.arrays import KEYS
-from resflax.data.dataset import Split
+from resflax.data.dataset import Dataset, Split
 from resflax.data.download import downloading, users_tfds_dir
+from resflax.data.files.undecoded import Undecoded
 from resflax.data.near_copies import near_copies, thumbnail
 from resflax.data.pixels import as_bytes
 from resflax.data.preparation import Preparation
+from resflax.data.records import index_shards
 from resflax.data.resizing import fit_array
 from resflax.data.shapes import DEFAULT_SIZE, Wanted
 from resflax.data.splitting import evenly_picked, held_for_validation
@@ -36,6 +38,7 @@ class Decoding(NamedTuple):
     @classmethod
     def of(cls, wanted: Wanted) -> "Decoding":
         rule = wanted._replace(is_flexible=False).preparation((0, 0, 3))
+        rule = rule._replace(fit="crop") if rule.resize else rule
         if rule.version == 1:  # Such a run decoded at the size that it was asked for, and resized afterwards.
             side = wanted.size or (wanted.trained_on or [None])[0]
             return cls((side, side) if isinstance(side, int) else None, rule.fit, 1)
@@ -48,16 +51,44 @@ class Decoding(NamedTuple):
         return f"@{'x'.join(map(str, self.size or ['own']))}-{self.fit}"
 
 
-def fetch_tfds(name: str, manual_dir: Path, decoding: Decoding) -> dict[str, np.ndarray]:
+@contextlib.contextmanager
+def using_tfds(name: str) -> Iterator[None]:
     try:
         # TFDS prints its progress on standard output, which is for results.
         with contextlib.redirect_stdout(sys.stderr):
-            return decode(prepare(name, manual_dir), decoding)
+            yield
     except ModuleNotFoundError as error:
         remedy = "resflax's `tensorflow` extra" if error.name == "tensorflow" else "it"
         raise UserError(
             f"tensorflow-datasets needs {error.name or error} to build {name}. Install {remedy}."
         ) from error
+
+
+def fetch_tfds(name: str, manual_dir: Path, decoding: Decoding) -> dict[str, np.ndarray]:
+    with using_tfds(name):
+        return decode(prepare(name, manual_dir), decoding)
+
+
+def stream_tfds(name: str, manual_dir: Path, wanted: Wanted) -> Dataset:
+    """Open a set whose images stay in TFDS's own files until they are read."""
+    with using_tfds(name):
+        builder = prepare(name, manual_dir)
+    (image_key, label_key), splits = features_of(builder), builder.info.splits
+    height, width, channels = builder.info.features[image_key].shape
+    rule = wanted.preparation((height or DEFAULT_SIZE, width or DEFAULT_SIZE, channels or 3))
+    names = [split for split in ("train", *TEST_SPLITS) if split in splits]
+    files = [str(path) for split in names for path in splits[split].filepaths]
+    shards, labels = index_shards(files, image_key, label_key)
+    paths = [f"{split}/{row}" for split in names for row in range(splits[split].num_examples)]
+    whole, of_split = (
+        Split(Undecoded.of(name, paths, rule, shards), labels),
+        np.repeat(names, [splits[s].num_examples for s in names]),
+    )
+    labelled = {split: whole.take(of_split == split) for split in names if labels[of_split == split].min() >= 0}
+    if "train" not in labelled or len(labelled) < 2:
+        raise UserError(f"{name} lacks a labelled train or test split, so it cannot stream. Set data.cache=True.")
+    train, test, *_ = labelled.values()
+    return Dataset(train, test, tuple(builder.info.features[label_key].names), preparation=rule)
 
 
 def prepare(name: str, manual_dir: Path) -> Any:
@@ -119,7 +150,7 @@ def decode(builder: Any, decoding: Decoding) -> dict[str, np.ndarray]:
     splits = builder.info.splits
     needed = 2 * splits.total_num_examples * math.prod(size or sides) * 3
     if needed > host_memory():
-        raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Lower data.image_size.")
+        raise UserError(f"{builder.name} would need {needed / 2**30:,.0f} GiB of memory. Set data.cache=False.")
 
     def read(split: str) -> Split | None:
         """Read a split, or return None if its labels are withheld, as a competition's are."""

@@ -12,7 +12,7 @@ from resflax.config import user_code
 from resflax.config.loading import flatten, unread
 from resflax.config.settings import SETTINGS
 from resflax.data.dataset import Dataset, list_some
-from resflax.data.files.stored import Stored
+from resflax.data.files.stored import Files
 from resflax.models.pretrained.transfer import Start, fitted, layer_of
 from resflax.models.weights import by_name
 from resflax.runs.display import as_text
@@ -41,7 +41,7 @@ def announce_data(data: Dataset, offer_weights: bool) -> None:
 
 def announce(task: Task, folder: Location) -> None:
     config, data, device = task.config, task.data, task.hardware
-    sizes = ", ".join(f"{len(split.labels):,} {name}" for name, split in data.splits().items())
+    sizes = ", ".join(f"{len(split.labels):,} {name}" for name, split in data.splits().items() if len(split.labels))
     devices = f"{task.devices.count} x {device.name}" if task.devices.count > 1 else device.name
     processes = f" ({jax.process_count()} processes)" if jax.process_count() > 1 else ""
     say(
@@ -49,7 +49,7 @@ def announce(task: Task, folder: Location) -> None:
         f" {count_parameters(task):,} parameters;"
         f" {sizes} images of {'x'.join(map(str, data.image_shape))} in {len(data.class_names)} classes"
     )
-    if isinstance(data.train.images, Stored):
+    if isinstance(data.train.images, Files):
         say(f"The classes are {list_some([*data.class_names], most=12)}.")
     if config.init_from and not config.continue_from:
         frozen = f" and its {config.train.freeze} frozen" if config.train.freeze else ""

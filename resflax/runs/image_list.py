@@ -5,7 +5,8 @@ import io
 from collections.abc import Sequence
 
 from resflax.data.dataset import Dataset
-from resflax.data.files.stored import Stored
+from resflax.data.files.stored import Files
+from resflax.data.files.undecoded import Undecoded
 from resflax.errors import UserError
 from resflax.runs import spreadsheet
 from resflax.runs.location import Location
@@ -16,6 +17,8 @@ COLUMNS = ("path", "label", "split", "digest", "group")
 
 def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int]) -> None:
     """Data that did not come from files has no rows. Images that only an earlier run saw have only a digest."""
+    if isinstance(data.train.images, Undecoded) and not data.train.images.is_grouped:
+        return  # Its own folders say which split each file is in, and its content has not been read.
     rows = [
         (
             spreadsheet.as_path(path),
@@ -25,7 +28,7 @@ def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int])
             f"#{group:016x}",
         )
         for name, (images, labels) in data.splits().items()
-        if isinstance(images, Stored)
+        if isinstance(images, Files)
         for path, label, digest, group in zip(images.paths, labels, images.digests, images.groups, strict=True)
     ]
     if rows := rows + [("", "", "earlier", f"#{digest:016x}", "") for digest in seen_before]:

@@ -17,7 +17,11 @@ from resflax.runs.identity import Record
 
 def settings_of(record: Record) -> dict[str, Any]:
     """Return a value for every setting, with which the run's data is split as it was."""
-    earlier = {} if "preparation" in record else {"data.fit": "crop", "data.subjects": False, "data.near_copies": False}
+    earlier: dict[str, Any] = (
+        {} if "preparation" in record else {"data.fit": "crop", "data.subjects": False, "data.near_copies": False}
+    )
+    # Up to 0.4.0, no table was read, and a validation folder never stood in for a test folder.
+    earlier |= {} if "data.tables" in record["settings"] else {"data.tables": False, "data.test": "held_out"}
     return with_defaults(earlier | record["settings"])
 
 

@@ -7,10 +7,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 from ml_collections import ConfigDict
 
 from resflax import __version__, hardware
 from resflax.config import release
+from resflax.config.kinds import Suggested
 from resflax.config.loading import as_json, changed, flatten
 from resflax.data.dataset import Dataset
 from resflax.data.preparation import Preparation
@@ -26,6 +28,7 @@ from resflax.runs.finetuning import Pretrained
 from resflax.runs.folder import FORMAT_VERSION
 from resflax.runs.identity import Record
 from resflax.runtime import hosts
+from resflax.runtime.log import say
 from resflax.training.task import Task, make_task
 
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -76,6 +79,7 @@ def specify(
         data = load_dataset(config.data, arrays, wanted._replace(saved=rule), seen)
         announce_data(data, offer_weights=config.loss.class_weights is None)
     assert data.preparation
+    config = with_batch_that_fits(config, len(data.train.labels))
     settings = flatten(config) | ({} if arrays is None else {"data.source": None})
     paths = {"config": config_file, "continue_from": config.continue_from, "init_from": config.init_from}
     record = {
@@ -99,6 +103,16 @@ def specify(
     if parent:
         parent.require_continuable(spec.record)
     return spec
+
+
+def with_batch_that_fits(config: ConfigDict, examples: int) -> ConfigDict:
+    """Lower a batch size that the user did not choose, if there are too few images for it."""
+    size, shares = config.train.batch_size, jax.device_count() * config.train.accumulate
+    if not isinstance(size, Suggested) or not shares <= examples < size:
+        return config
+    fitting = examples - examples % shares
+    say(f"There are only {examples:,} training images, so the batch is {fitting} in place of {size}.")
+    return changed(config, {"train.batch_size": Suggested(fitting)})
 
 
 def full_path(path: str | os.PathLike[str]) -> str | None:

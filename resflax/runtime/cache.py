@@ -19,16 +19,30 @@ def cache_dir() -> Path:
 
 def remembered(key: Any, compute: Callable[[], Any]) -> Any:
     """Return what `compute` returns, from the cache if it has been computed for this `key`. Both must be JSON."""
-    file = cache_dir() / "remembered" / hashlib.sha256(json.dumps(key).encode()).hexdigest()
+    found = recall(key)
+    return json.loads(remember(key, compute())) if found is None else found
+
+
+def recall(key: Any) -> Any:
+    """Return the value that was last remembered under `key`, or None."""
     with contextlib.suppress(OSError, ValueError):  # It is missing or damaged.
-        checksum, _, text = file.read_text().partition(" ")
+        checksum, _, text = file_for(key).read_text().partition(" ")
         if int(checksum) == zlib.crc32(text.encode()):
             return json.loads(text)
-    text = json.dumps(compute())
-    with contextlib.suppress(OSError):  # The next call will only compute it again.
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.write_text(f"{zlib.crc32(text.encode())} {text}")
-    return json.loads(text)
+    return None
+
+
+def remember(key: Any, value: Any) -> str:
+    """Keep `value` under `key`, and return it as JSON."""
+    text = json.dumps(value)
+    with contextlib.suppress(OSError):  # It will only have to be computed again.
+        file_for(key).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file_for(key).write_text(f"{zlib.crc32(text.encode())} {text}")
+    return text
+
+
+def file_for(key: Any) -> Path:
+    return cache_dir() / "remembered" / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
 
 def replace_damaged_programs(folder: Path) -> None:

@@ -48,5 +48,5 @@ def on_unrelated(labels: np.ndarray, predicted: np.ndarray, is_related: np.ndarr
 
 def is_uneven(*splits: np.ndarray) -> bool:
     """Return True if any split's labels have a class with 1.5 times the examples of another."""
-    counts = (np.unique_counts(labels).counts for labels in splits)
+    counts = (np.unique_counts(labels).counts for labels in splits if len(labels))
     return any(count.max() >= UNEVEN * count.min() for count in counts)

@@ -123,7 +123,7 @@ class Evaluator:
                 if isinstance(images, jax.Array):
                     batch = self._batch_from(images, start, size)
                 else:
-                    batch = self._devices.put_sharded(images[np.arange(start, start + size).clip(max=len(images) - 1)])
+                    batch = self._devices.put_sharded(images, np.arange(start, start + size).clip(max=len(images) - 1))
                 for view in self.views:
                     shown = batch if view == View() else self._show(batch, view)
                     yield slice(start, start + size), view, self._step(variables, shown)

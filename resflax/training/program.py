@@ -13,7 +13,7 @@ MAX_CONSTANT_BYTES = 1024
 
 
 class Program:
-    """`function`, for arguments shaped like `example` that every device holds whole.
+    """`function`, for arguments shaped like `example` that every device holds whole, but for images that stream.
 
     Making one traces the function, which is when mistakes in the user's code show. `compile` or the first call
     compiles it. Under JAX's debugging flags it is left to `jax.jit`, which obeys them.
@@ -33,11 +33,17 @@ class Program:
         if is_debugging():
             self._run = jax.jit(function)
             return
-        options = {"in_shardings": devices.replicated, "out_shardings": devices.replicated, **options}
+
+        def sharding_of(x: Any) -> Any:
+            return devices.row_sharding if getattr(x, "sharding", None) is devices.row_sharding else devices.replicated
+
+        placed = jax.tree.map(sharding_of, example)
+        options = {"in_shardings": placed, "out_shardings": devices.replicated, **options}
         self._traced = hardware.jit(function, **options).trace(*example)
         function, arrays = with_constants_as_arguments(self._traced, len(example))
         if sum(array.nbytes for array in arrays) > MAX_CONSTANT_BYTES:
             self._arrays = [devices.put(arrays)]
+            options["in_shardings"] = (*placed, devices.replicated)
             self._traced = hardware.jit(function, **options).trace(*example, *self._arrays)
 
     def compile(self) -> jax.stages.Compiled | None:

@@ -12,10 +12,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from resflax import hardware
-from resflax.config.loading import flatten
+from resflax.config.loading import changed, flatten
 from resflax.config.settings import SETTINGS
 from resflax.data.augment import scaled_shape
 from resflax.data.dataset import Dataset, Split
+from resflax.data.files.undecoded import Undecoded
 from resflax.errors import UserError
 from resflax.models.anatomy import Layer, list_layers
 from resflax.models.build import build_network
@@ -162,6 +163,11 @@ def make_task(
     )
     is_quick = jnp.dtype(device.dtype) == jnp.float32 and len(views) == 1
     is_large = sum(split.images.nbytes for split in data.splits().values()) > device.data_bytes
+    is_undecoded = isinstance(data.train.images, Undecoded)
+    if is_undecoded and config.data.stream is False:
+        raise UserError("With data.cache=False the images must stream. Leave data.stream out.")
+    # Undecoded images are cropped as they are read, from the whole picture.
+    on_device = changed(config, {"augment.resized_crop": None} if is_undecoded else {}).augment
     return Task(
         config=config,
         data=data,
@@ -170,12 +176,12 @@ def make_task(
         network=network,
         layers=layers,
         objective=build_objective(train, offered),
-        augment=build_augmentation(config.augment, classes, steps_per_epoch, total_steps),
+        augment=build_augmentation(on_device, classes, steps_per_epoch, total_steps),
         optimizer=build_optimizer(config.optimizer, only, is_scale_free(config.model)),
         schedule=build_schedule(config.schedule, total_steps),
         evaluator=evaluator,
         quick_evaluator=evaluator if is_quick else Evaluator(network, device, devices, size),
-        streams=bool(hosts.all_max(is_large if config.data.stream is None else config.data.stream)[0]),
+        streams=is_undecoded or bool(hosts.all_max(is_large if config.data.stream is None else config.data.stream)[0]),
         pretrained=pretrained,
         only_trained_layer=only,
         steps_per_epoch=steps_per_epoch,

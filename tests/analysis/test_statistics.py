@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import scipy.stats
 from scipy import stats
 
+from resflax.analysis.intervals import wilson_interval
 from resflax.analysis.results import edges
 from resflax.analysis.statistics import paired_difference
 
@@ -47,3 +49,9 @@ def test_only_a_number_with_room_beyond_it_is_an_edge():
     assert edges(points, "0.3 0") == {}
     assert edges(points, "1 0.1") == {"rate": "highest", "decay": "highest"}
     assert edges(points, "0.1 0") == {"rate": "lowest"}
+
+
+@pytest.mark.parametrize(("right", "examples"), [(31, 33), (33, 33), (0, 5), (500, 999)])
+def test_wilsons_interval_is_scipys(right, examples):
+    expected = scipy.stats.binomtest(right, examples).proportion_ci(method="wilson")
+    assert wilson_interval(right / examples, examples) == pytest.approx([*expected], abs=1e-6)

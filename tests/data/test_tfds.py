@@ -64,7 +64,13 @@ def test_a_set_that_the_user_has_prepared_is_not_fetched_again(server, monkeypat
     LoopbackShades(data_dir=tmp_path / "tfds", file_format=file_format).download_and_prepare()
     monkeypatch.setenv("RESFLAX_CACHE", str(tmp_path / "another"))
     server.requests.clear()
-    assert (load("loopback_shades").fingerprint, server.requests) == (expected, [])
+    decoded, streamed = (
+        load("loopback_shades", "data.image_size=64", f"data.cache={cache}") for cache in (True, False)
+    )
+    assert (decoded.fingerprint, server.requests) == (expected, [])
+    for name, split in streamed.splits().items():
+        np.testing.assert_array_equal(split.images[:], decoded.splits()[name].images)
+        np.testing.assert_array_equal(split.labels, decoded.splits()[name].labels)
 
 
 @pytest.mark.usefixtures("cache")

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from resflax import hardware
-from resflax.training import batches
+from resflax.training import batches, streaming
 from tests.helpers import RANDOM, complete, interrupt, stripes_folder, task_for, tiny, untimed
 
 EVERYTHING = (
@@ -20,12 +20,12 @@ EVERYTHING = (
 def test_a_streamed_run_that_is_interrupted_ends_as_one_from_memory(
     tmp_path, monkeypatch, devices, steps_between_waits
 ):
-    monkeypatch.setattr(batches, "CHUNK_BYTES", 4 * 16 * 8 * 8 * 3)  # Four of an epoch's six steps.
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 4 * 16 * 8 * 8 * 3 // devices)  # Four of an epoch's six steps.
     device = dataclasses.replace(hardware.detect("float32"), steps_between_waits=steps_between_waits)
     monkeypatch.setattr(hardware, "detect", lambda *_: device)
     source, options = f"data.source={stripes_folder(tmp_path / 'photos')}", dict(data=None, devices=devices)
     held, streamed = (tiny(source, *EVERYTHING, f"data.stream={value}") for value in (False, True))
-    assert [len(batches.first_chunk(task_for(config, **options)).images) for config in (held, streamed)] == [96, 64]
+    assert [len(batches.first_chunk(task_for(config, **options)).images) for config in (held, streamed)] == [96, 8]
     for calls in (1, 4):
         interrupt(streamed, tmp_path / "streamed", calls, **options)
     expected = complete(held, tmp_path / "held", **options)

@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from resflax.data.dataset import Split, list_some
+from resflax.data.files.layout import Listing
 from resflax.data.files.stored import Stored
 from resflax.data.near_copies import LIMIT, connected, first_of, near_copies
 from resflax.errors import UserError
@@ -17,12 +18,12 @@ FEWEST_SUBJECTS = 3
 """With fewer sub-folders in a class, holding one out would take half of it."""
 
 
-def grouped(whole: Split, inner_paths: list[str], subjects: str | bool, find_near: bool) -> tuple[Split, list[str]]:
-    """Return `whole` with its images' `groups`, and notes on them. `inner_paths` lead from each class's folder."""
+def grouped(whole: Split, listing: Listing, subjects: str | bool, find_near: bool) -> tuple[Split, list[str]]:
+    """Return `whole` with its images' `groups`, and notes on them."""
     images, labels = whole
     assert isinstance(images, Stored)
     copies, notes = find_copies(images, labels) if find_near else (first_of(images.digests), [])
-    names, subject_notes = find_subjects(inner_paths, labels, subjects)
+    names, subject_notes = find_subjects(images.paths.tolist(), labels, listing, subjects)
     everyone, has_subject = np.arange(len(labels)), names != ""
     same_subject = np.where(has_subject, first_of(names), everyone)
     groups = connected(len(labels), (np.tile(everyone, 2), np.concatenate([copies, same_subject])))
@@ -67,9 +68,17 @@ def find_copies(images: Stored, labels: np.ndarray) -> tuple[np.ndarray, list[st
     return leaders[first_of(images.digests)], notes
 
 
-def find_subjects(paths: list[str], labels: np.ndarray, setting: str | bool) -> tuple[np.ndarray, list[str]]:
+def find_subjects(
+    whole_paths: list[str], labels: np.ndarray, listing: Listing, setting: str | bool
+) -> tuple[np.ndarray, list[str]]:
     """Return each image's subject, or empty text if it has none."""
-    if isinstance(setting, str):
+    # The folders above a table's images are parts of a download, and not subjects.
+    paths = [path.split("/", listing.class_depth or -1)[-1] for path in whole_paths]
+    where = "sub-folders (data.subjects=False ignores them)"
+    if setting is True and listing.subjects:
+        names, notes, where = [listing.subjects.get(path, "") for path in whole_paths], list[str](), "table"
+    elif isinstance(setting, str):
+        where = "file names"
         matches = [re.search(setting, path.rpartition("/")[2]) for path in paths]
         names, notes = [match[1 if match.re.groups else 0] or "" if match else "" for match in matches], []
         if not any(names):
@@ -79,7 +88,6 @@ def find_subjects(paths: list[str], labels: np.ndarray, setting: str | bool) -> 
     else:
         names, notes = by_folder(paths, labels) if setting else ([""] * len(paths), [])
     if found := sorted({*names} - {""}):
-        where = "file names" if isinstance(setting, str) else "sub-folders (data.subjects=False ignores them)"
         notes.insert(0, f"The images are of {len(found):,} subjects, going by their {where}: {list_some(found, 3)}.")
     return np.array(names, object), notes
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import io
 import re
 import threading
 import zlib
@@ -50,8 +51,8 @@ class Decoded(NamedTuple):
     traits: int
 
 
-def read_image(path: str, rule: Preparation) -> np.ndarray:
-    with opened(path, rule.version) as (image, _):
+def read_image(path: str, rule: Preparation, content: bytes | None = None) -> np.ndarray:
+    with opened(path, rule.version, content) as (image, _):
         return prepare(image, rule)
 
 
@@ -138,13 +139,16 @@ def size_of_opened(image: Image.Image | Deep) -> tuple[int, ...]:
 
 
 @contextlib.contextmanager
-def opened(path: str, version: int = 2) -> Iterator[tuple[Image.Image | Deep, IO[bytes]]]:
-    """Open an image for this `version` of `Preparation`. Any failure within becomes an `UnreadableError`."""
+def opened(path: str, version: int = 2, content: bytes | None = None) -> Iterator[tuple[Image.Image | Deep, IO[bytes]]]:
+    """Open an image for this `version` of `Preparation`. Any failure within becomes an `UnreadableError`.
+
+    With `content`, which is the file's bytes, `path` only names it.
+    """
     too_large = f"it has more than {MAX_PIXELS:,} pixels"
     try:
-        if Path(path).exists() and not Path(path).is_file():  # Opening a pipe would wait for ever.
+        if content is None and not Path(path).is_file() and Path(path).exists():  # Opening a pipe would wait for ever.
             raise ValueError("it is not a regular file")
-        with Path(path).open("rb") as file:
+        with Path(path).open("rb") if content is None else io.BytesIO(content) as file:
             start = file.read(8)
             if version > 1 and is_tiff(start) and (deep := read_tiff(file, MAX_PIXELS)):
                 yield deep, file
@@ -156,7 +160,7 @@ def opened(path: str, version: int = 2) -> Iterator[tuple[Image.Image | Deep, IO
                 with ONE_HUGE if is_huge else contextlib.nullcontext():
                     yield (read_deep(image, file) if version > 1 else None) or image, file
     except Image.UnidentifiedImageError as error:
-        cause = "it is not an image in a known format" if Path(path).stat().st_size else "it is empty"
+        cause = "it is not an image in a known format" if start else "it is empty"
         raise UnreadableError(f"{path}: {cause}") from error
     except Image.DecompressionBombError as error:
         raise UnreadableError(f"{path}: {too_large}") from error

@@ -10,7 +10,7 @@ from PIL import Image
 
 from resflax.data.files.deep import Deep
 from resflax.data.files.images import UnreadableError, opened
-from resflax.data.files.listing import Listing
+from resflax.data.files.layout import Listing
 from resflax.errors import UserError
 
 MARK = re.compile(r"(?i)[ _.-]?(mask|seg(mentation)?|gt|label|anno(tation)?)([ _-]\d+)?$|^(mask|seg|gt)[ _.-]")

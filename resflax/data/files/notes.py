@@ -9,23 +9,18 @@ import numpy as np
 
 from resflax.data.dataset import Dataset, Split, list_some
 from resflax.data.files.deep import frames_in, is_tiff
-from resflax.data.files.listing import Listing
-from resflax.data.files.stored import BLANK, FLATTENED, Stored
+from resflax.data.files.layout import Listing
+from resflax.data.files.stored import BLANK, FLATTENED, Files, Stored
 from resflax.data.preparation import Preparation
 from resflax.errors import UserError
 
 
-def notes_on_listing(root: Path, listing: Listing) -> list[str]:
+def notes_on_listing(listing: Listing) -> list[str]:
     spellings = collections.defaultdict(list)
     for name in listing.splits.get("train", ()):
         spellings[name.strip().casefold()].append(repr(name))
-    found = {
-        f"Left out of {root}, as not images or in no class folder": listing.left_out,
-        "Left out by data.exclude": listing.excluded,
-        "These folders hold no images, and so are not classes": listing.empty,
-        "These count as different classes": [" and ".join(names) for names in spellings.values() if len(names) > 1],
-    }
-    return [f"{heading}: {list_some(items)}." for heading, items in found.items() if items]
+    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
+    return [*listing.notes, *[f"These count as different classes: {list_some(alike)}."] * bool(alike)]
 
 
 def notes_on_stacks(root: Path, paths: Sequence[str]) -> list[str]:
@@ -70,9 +65,9 @@ def notes_on_copies(data: Dataset, seen_before: Sequence[int]) -> list[str]:
     files = {
         name: list(zip(images.digests.tolist(), images.paths, labels.tolist(), strict=True))
         for name, (images, labels) in data.splits().items()
-        if isinstance(images, Stored)
+        if isinstance(images, Files)
     }
-    stored = {name: images for name, (images, _) in data.splits().items() if isinstance(images, Stored)}
+    stored = {name: images for name, (images, _) in data.splits().items() if isinstance(images, Files)}
     notes, earlier = [], set(seen_before)
     for first, second in itertools.combinations(files, 2):
         if pairs := related(stored[first], stored[second]):
@@ -88,7 +83,7 @@ def notes_on_copies(data: Dataset, seen_before: Sequence[int]) -> list[str]:
     return notes
 
 
-def related(first: Stored, second: Stored) -> list[str]:
+def related(first: Files, second: Files) -> list[str]:
     """Pair each image of `second` with a copy of it in `first`, or else with one of its group."""
     copies, kin = (dict(zip(keys.tolist(), first.paths, strict=True)) for keys in (first.digests, first.groups))
     return [

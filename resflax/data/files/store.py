@@ -59,7 +59,7 @@ def decode_all(root: Path, paths: list[str], rule: Preparation, part: str = "") 
     entries = [store.entries[path] for path in paths]
     rows, digests, traits, _, _ = zip(*entries, strict=True)
     keys = np.array(digests, np.uint64)
-    return Stored(memory, rule.shape, np.array(rows), keys, np.array(paths, object), np.array(traits), groups=keys)
+    return Stored(rule.shape, np.array(rows), keys, np.array(paths, object), np.array(traits), keys, memory)
 
 
 def stamp(path: str) -> str:

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import mmap
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from resflax.data.near_copies import SIDE
 
 BY_RULE, BLANK, FLATTENED = 1, 2, 4
 """An image's traits: its pixels depend on the set's `Preparation`, which may have erased its noise or its detail."""
+EACH = ("rows", "digests", "paths", "traits", "groups")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Stored:
-    """Stands in for an NHWC array of bytes. Each image has a row in `memory`: its pixels, and then its thumbnail."""
+class Files:
+    """Stands in for an NHWC array of bytes whose images came from files."""
 
-    memory: mmap.mmap
     image_shape: tuple[int, ...]
     rows: np.ndarray
     digests: np.ndarray
@@ -38,6 +39,28 @@ class Stored:
         return len(self.rows)
 
     def __getitem__(self, which: int | slice | np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        return self[:]
+
+    def subset(self, which: slice | np.ndarray) -> Self:
+        """Select some of the images without reading any."""
+        return dataclasses.replace(self, **{name: getattr(self, name)[which] for name in EACH})
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """Join subsets of one set."""
+        joined: Any = {name: np.concatenate([getattr(part, name) for part in (self, *others)]) for name in EACH}
+        return dataclasses.replace(self, **joined)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stored(Files):
+    """Decoded images. Each has a row in `memory`: its pixels, and then its thumbnail."""
+
+    memory: mmap.mmap
+
+    def __getitem__(self, which: int | slice | np.ndarray) -> np.ndarray:
         pixels = self._read(self.rows[which], slice(-(SIDE**2)))
         return pixels.reshape(*pixels.shape[:-1], *self.image_shape)
 
@@ -51,11 +74,3 @@ class Stored:
         if hasattr(mmap, "MADV_DONTNEED"):  # Or every page that was ever read would count as this process's memory.
             self.memory.madvise(mmap.MADV_DONTNEED)
         return found
-
-    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        return self[:]
-
-    def subset(self, which: slice | np.ndarray) -> "Stored":
-        """Select some of the images without reading any."""
-        each = self.rows, self.digests, self.paths, self.traits, self.groups
-        return Stored(self.memory, self.image_shape, *(array[which] for array in each))

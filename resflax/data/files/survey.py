@@ -10,7 +10,7 @@ from PIL import Image
 
 from resflax.data.files.deep import Deep, is_tiff
 from resflax.data.files.images import UnreadableError, opened, size_of_opened
-from resflax.data.files.listing import Classes
+from resflax.data.files.layout import Classes
 from resflax.data.files.store import VERSION, stamp
 from resflax.data.files.viewing import GROUNDS, hidden_shares
 from resflax.data.levels import choose_range, extremes, kind_of, to_bytes
