@@ -11,13 +11,17 @@ STAMP = $(VENV)/.installed-$(subst $() ,-,$(strip base $(CUDA) $(EXTRAS) $(1)))
 INSTALL = $(UV) pip install --quiet --python $(VENV) --compile-bytecode --constraint requirements.lock \
 	--editable . --requirements pyproject.toml $(addprefix --extra=,$(CUDA) $(EXTRAS) $(1))
 
-.PHONY: train test lint lock release
+.PHONY: train test gpu-check lint lock release
 
 train: $(call STAMP)
 	@$(VENV)/bin/python -m resflax.main $(ARGS)
 
 test: $(call STAMP,dev)
 	$(VENV)/bin/python -m pytest --numprocesses=2 $(ARGS)
+
+# With no GPU, add EXTRAS=cuda.
+gpu-check: $(call STAMP)
+	$(VENV)/bin/python -m benchmarks.gpu_program --check
 
 lint: $(call STAMP,dev)
 	$(VENV)/bin/ruff check .
