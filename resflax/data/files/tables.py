@@ -1,5 +1,6 @@
 """Reads a table of labels, and tells what each of its columns is for."""
 
+import io
 import itertools
 import re
 from collections.abc import Callable, Mapping
@@ -60,11 +61,12 @@ def read_rows(path: Path) -> list[list[str]]:
             table = pyarrow.parquet.read_table(path)
             rows: list[Any] = [table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)]
         else:
-            with path.open("rb") as file, duckdb.connect() as database:
+            text = io.StringIO(path.read_text(encoding="utf-8-sig"))
+            with duckdb.connect() as database:
                 rows = database.read_csv(
-                    file, header=False, all_varchar=True, null_padding=True, parallel=False
+                    text, header=False, all_varchar=True, null_padding=True, parallel=False
                 ).fetchall()
-    except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
+    except (duckdb.Error, pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise UserError(
             f"Cannot read {path}: {first_line(error).rstrip('.')}. Save it as CSV in UTF-8, or set data.tables=False."
         ) from error
@@ -85,7 +87,7 @@ def read_table(path: Path, is_image: Callable[[str], bool]) -> Table:
     for number, (heading, cells) in enumerate(
         itertools.zip_longest(headings, zip(*rows, strict=True), fillvalue=""), 1
     ):
-        if any(cells):
+        if any(cells) or says(heading, "label"):  # If the labels are blank, no other column may stand in for them.
             columns[heading if heading and heading not in columns else f"column{number}"] = list(cells)
     return Table(path, columns)
 
@@ -106,7 +108,7 @@ def labels_in(
         return None
     heading = table.named("label", chosen) or (left[0] if len(left) == 1 and not is_optional else None)
     if heading:
-        return ["" if cell.lower() in NO_LABEL else cell for cell in table.columns[heading]]
+        return ["" if cell.lower() in NO_LABEL else " ".join(cell.split()) for cell in table.columns[heading]]
     is_one_hot = len(left) > 1 and all({*table.columns[heading]} <= {"0", "1", "0.0", "1.0"} for heading in left)
     if not left or (is_optional and not is_one_hot):
         return None

@@ -72,6 +72,7 @@ SAME_SET = {
     "unlabelled": images("train/{}/") | {"test/0.png": picture(77)},
     "semicolons": images("") | {"labels.csv": "\ufeff" + PLAIN.replace(",", ";").replace("\n", "\r\n")},
     "title and gaps": images("") | {"labels.csv": "My labels,\n,\n" + PLAIN.replace("\n5", "\n,\n\n5")},
+    "mixed line ends": images("") | {"labels.csv": PLAIN.replace("\n", "\r\n", 5)},
     "no headings": images("") | {"labels.tsv": PLAIN.partition("\n")[2].replace(",", "\t")},
     "windows paths": images("all/")
     | {"labels.csv": table(",Image Path,Class", "{n},C:\\\\data\\\\all\\\\{n}.png,{name}".replace("\\\\", "\\"))},
@@ -90,6 +91,15 @@ def test_an_archive_or_a_table_can_be_the_source(tmp_path, kind):
     root = write(tmp_path / "set", {f"outer/{name}": content for name, content in SAME_SET["parts"].items()})
     source = root / "outer/metadata.csv" if kind == "table" else shutil.make_archive(tmp_path / "packed", kind, root)
     assert load(source).fingerprint == load(root).fingerprint
+
+
+def test_any_space_in_a_label_is_a_space_and_no_column_stands_in_for_blank_labels(tmp_path):
+    rows = table("file,label", "{n}.png,{name} grey").replace(" ", "\N{NO-BREAK SPACE}", 5)
+    root = write(tmp_path / "set", images("") | {"labels.csv": rows})
+    assert load(root).class_names == ("dark grey", "light grey")
+    write(root, {"labels.csv": table("file,label,indoors", "{n}.png,,{odd}")})
+    with pytest.raises(UserError, match="labels no image"):
+        load(root / "labels.csv")
 
 
 def test_one_hot_tables_in_each_split(tmp_path):
