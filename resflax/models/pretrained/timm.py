@@ -23,6 +23,8 @@ READABLE = (
 )
 KINDS = {"bias": "params.{}.bias", "gamma": "params.{}.scale"}
 KINDS |= {"running_mean": "batch_stats.{}.mean", "running_var": "batch_stats.{}.variance"}
+HARMLESS_ARGUMENTS = {"global_pool", "img_size", "num_classes", "zero_init_last", "drop_rate", "drop_path_rate"}
+"""timm records the arguments that it built a model with. These show in the weights, or only matter in training."""
 
 
 def description(path: Path, name: object) -> dict[str, Any]:
@@ -39,7 +41,9 @@ def description(path: Path, name: object) -> dict[str, Any]:
     family = next((each for each in FAMILIES if re.fullmatch(each.architectures, str(config["architecture"]))), None)
     if family is None:
         raise UserError(f"{name} is a {config['architecture']}. {READABLE}")
-    if config.get("model_args") or config.get("global_pool", family.pooling) != family.pooling:
+    arguments = {"global_pool": config.get("global_pool", family.pooling)} | (config.get("model_args") or {})
+    is_square = np.ptp(arguments.get("img_size", 0)) == 0  # A ViT's positions are taken to lie on a square.
+    if arguments["global_pool"] != family.pooling or not is_square or arguments.keys() - HARMLESS_ARGUMENTS:
         raise UserError(f"{name} is a {config['architecture']} with arguments of its own. {READABLE}")
     found = IMAGENET | config.get("pretrained_cfg", {}) | {"label_names": config.get("label_names")}
     if found["crop_mode"] not in ("center", "squash") or found["interpolation"] not in ("bilinear", "bicubic"):
