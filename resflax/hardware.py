@@ -107,7 +107,7 @@ def one_pass_norm(recast: bool, sums: fast_norm.Sums = fast_norm.two_sums) -> di
 
 def grouped_by(plain: Op) -> Op:
     """Return a CPU's grouped convolution, which is made of `plain` ones."""
-    backward = functools.partial(grouped.grouped_conv_backward, plain=plain)
+    backward = functools.partial(grouped.grouped_conv_backward, plain_backward=plain.backward)
     return Op(functools.partial(grouped.grouped_conv, plain=plain), backward, manual=True)
 
 

@@ -31,12 +31,10 @@ def grouped_conv(
     stride: Size = 1,
     padding: Padding = "same",
 ) -> Images:
-    w, channels = spaced(w, dilation), x.shape[-1]
+    w = spaced(w, dilation)
     if is_depthwise(x, w):
         return shifted_sum(x, w, *slides(x, w.shape[:2], stride, padding))
-    groups = channels // w.shape[2]
-    merged = math.gcd(groups, 1 << (max(MERGED_CHANNELS // w.shape[2], 1).bit_length() - 1))
-    parts = zip(jnp.split(x, groups // merged, -1), jnp.split(w, groups // merged, -1), strict=True)
+    merged, parts = in_merged_groups(x, w)
     return jnp.concatenate([plain(x, block_diagonal(w, merged), stride=stride, padding=padding) for x, w in parts], -1)
 
 
@@ -45,16 +43,18 @@ def grouped_conv_backward(
     x: Images,
     w: Filters,
     *,
-    plain: Callable[..., Images],
+    plain_backward: Callable[..., tuple[Images, Filters]],
     dilation: Size = 1,
     stride: Size = 1,
     padding: Padding = "same",
 ) -> tuple[Images, Filters]:
-    """`plain` brings its own tuned backward, and the rest of a merged convolution only moves values about."""
-    if not is_depthwise(x, w):
-        forward = functools.partial(grouped_conv, plain=plain, dilation=dilation, stride=stride, padding=padding)
-        return jax.vjp(forward, x, w)[1](dy)
     w, (down, across) = spaced(w, dilation), pair(dilation)
+    if not is_depthwise(x, w):
+        merged, parts = in_merged_groups(x, w, dy)
+        found = [plain_backward(dy, x, block_diagonal(w, merged), stride=stride, padding=padding) for x, w, dy in parts]
+        dx = jnp.concatenate([dx for dx, _ in found], -1)
+        dw = jnp.concatenate([diagonal_blocks(dw, merged) for _, dw in found], -1)
+        return dx, dw[::down, ::across]
     rows, cols = slides(x, w.shape[:2], stride, padding)
     filter_gradient = filter_gradient_by_pairs if rows.length * cols.length <= FEW_PIXELS else filter_gradient_by_rows
     return depthwise_input_gradient(dy, w, rows, cols), filter_gradient(dy, x, rows, cols)[::down, ::across]
@@ -64,11 +64,26 @@ def is_depthwise(x: Images, w: Filters) -> bool:
     return w.shape[2:] == (1, x.shape[-1])
 
 
+def in_merged_groups(x: Images, w: Filters, *others: Images) -> tuple[int, list[tuple[jax.Array, ...]]]:
+    """Return how many groups make one plain convolution, and each such convolution's part of every array."""
+    groups = x.shape[-1] // w.shape[2]
+    merged = math.gcd(groups, 1 << (max(MERGED_CHANNELS // w.shape[2], 1).bit_length() - 1))
+    return merged, [*zip(*(jnp.split(array, groups // merged, -1) for array in (x, w, *others)), strict=True)]
+
+
 def block_diagonal(w: Filters, groups: int) -> Filters:
     """Give each filter zeros for the channels of the other groups."""
     own = jnp.eye(groups, dtype=bool).reshape(1, 1, groups, 1, groups, 1)
     blocks = jnp.where(own, w.reshape(*w.shape[:2], 1, w.shape[2], groups, -1), 0)
     return blocks.reshape(*w.shape[:2], -1, w.shape[3])
+
+
+def diagonal_blocks(w: Filters, groups: int) -> Filters:
+    """Undo `block_diagonal`: keep each filter's weights for the channels of its own group."""
+    height, width, channels, features = w.shape
+    blocks = w.reshape(height, width, groups, channels // groups, groups, features // groups)
+    own = jnp.eye(groups, dtype=bool).reshape(1, 1, groups, 1, groups, 1)
+    return jnp.where(own, blocks, 0).sum(axis=2).reshape(height, width, -1, features)
 
 
 def padded(x: Images, rows: Slide, cols: Slide) -> Images:
