@@ -100,12 +100,10 @@ def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Ar
     """Fetch and augment the batch of `step`, or one `part` of it, and shrink its images to `scale`."""
     keys, parts = StepKeys.of(hyper.seed, step, part), task.config.train.accumulate
     row = step % len(chunk.order) * parts + (0 if part is None else part)  # Among the epoch's calls of the step.
-    order = chunk.order.reshape(len(chunk.order) * parts, -1)
+    order, size = chunk.order.ravel(), chunk.order.shape[1] // parts
 
     def fetch(key: jax.Array, shift: int) -> Batch:
-        indices = order.ravel()[
-            task.devices.shard_batch(row * order.shape[1] + jnp.roll(jnp.arange(order.shape[1]), shift))
-        ]
+        indices = order[task.devices.shard_batch(row * size + (jnp.arange(size) - shift) % size)]
         images = jnp.roll(chunk.images[row % len(chunk.images)], shift, 0) if task.streams else chunk.images[indices]
         given = indices if chunk.given_indices is None else chunk.given_indices[indices]
         batch = task.augment(Batch(images, chunk.labels[indices], given), indices, key, step)

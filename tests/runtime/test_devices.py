@@ -1,5 +1,6 @@
 """One process with one, two and four devices."""
 
+import dataclasses
 import re
 
 import jax
@@ -44,6 +45,13 @@ def test_only_sums_travel_between_devices_and_never_images(extra):
     assert weights * 0.9 < sent["all-reduce"] < weights * 1.2
     convolved = {int(batch) for batch in re.findall(r"f32\[(\d+),[68],[68],4\]", program)}
     assert 16 not in convolved != set()
+
+
+def test_streamed_mixup_sends_one_image_to_the_next_device():
+    task = dataclasses.replace(task_for(tiny("augment.mixup=1"), devices=4), streams=True)
+    sent = collectives(program_text(task))
+    assert sent.keys() == {"all-reduce", "collective-permute"}
+    assert max(sent["collective-permute"]) <= task.data.train.images[0].size * 4
 
 
 def test_statistics_by_device_give_the_gradient_of_a_batch_taken_in_parts():
