@@ -103,7 +103,7 @@ def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:
     lines = []
     for variant in results["variants"]:
         if interval := variant.get("interval"):
-            images = f"{variant['examples']:,} images" + f" in {results['folds']} folds" * bool(results.get("folds"))
+            images = f"{variant['examples']:,} images" + (f" in {results['folds']} folds" if "folds" in results else "")
             between = f"{interval[0]:.1%} to {interval[1]:.1%}"
             lines += [f"{variant['variant']}: {variant['mean']:.2%} on {images}, with a 95% interval of {between}."]
     if len(results["variants"]) > 1:

@@ -10,10 +10,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import resflax
+from resflax.data import augment
 from resflax.main import main
 from tests.helpers import DATA, TINY, assert_close, contents, on_disk, tiny
 
@@ -50,7 +52,9 @@ def test_a_finished_run_is_found_and_used_and_not_changed(released, name, capsys
 
 
 @pytest.mark.parametrize("name", UNFINISHED)
-def test_an_unfinished_run_is_found_and_ends_as_it_would_have(released, name, capsys):
+def test_an_unfinished_run_is_found_and_ends_as_it_would_have(released, name, capsys, monkeypatch):
+    # 0.3.0 drew mixup's shares with JAX's sampler. Only the same draws can show that the rest of its state came back.
+    monkeypatch.setattr(augment, "symmetric_beta", lambda key, alpha: jax.random.beta(key, alpha, alpha))
     run = released[name]
     summary, history = resflax.train(tiny(*run["overrides"]))
     assert "Resuming from step" in capsys.readouterr().err
@@ -69,7 +73,13 @@ def test_a_study_trains_nothing_again(released):
     flags = [f"--config.{setting}" for setting in (*TINY, "data.source=data.npz")]
     assert main(["study", "--config=study.py", "--workdir=study", *flags]) == 0
     assert contents(Path("study/runs")) == before
-    assert json.loads(Path("study/results.json").read_text()) == saved
+    results = json.loads(Path("study/results.json").read_text())
+    for variant in results["variants"]:  # 0.3.0 gave no interval for a small test set.
+        assert variant.pop("examples") == 37
+        low, high = variant.pop("interval")
+        assert low < variant["mean"] <= high
+    assert [run.pop("test_examples") for run in results["runs"]] == [37, 37]
+    assert results == saved
 
 
 @pytest.fixture
