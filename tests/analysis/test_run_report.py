@@ -53,7 +53,8 @@ def test_the_page_stands_alone_and_names_stay_text(finished):
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
     mistakes = {f"mistake-{i + 1:02}" for i in range(round(37 * (1 - summary["test_accuracy"])))}
     figures = {path.stem for path in (folder / "figures").iterdir()}
-    assert figures == {"curves", "metrics", "confusion", "example", "filters", "feature-maps", *mistakes}
+    maps = {f"{mistake}-map" for mistake in mistakes}
+    assert figures == {"curves", "metrics", "confusion", "example", "filters", "feature-maps", *mistakes, *maps}
     assert len(mistakes) >= 5
 
 

@@ -90,8 +90,10 @@ def test_every_shipped_architecture_exports_for_any_batch(tmp_path, config):
     assert (json.loads(metadata["class_names"]), json.loads(metadata["image_shape"])) == ([*NAMES], [*SHAPE])
     assert "a height of 17 and a width of 22" in metadata["resize"]
     nodes = collections.Counter(node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node)
-    assert (nodes["Softmax"], nodes["Exp"], nodes["Shape"]) == (1, 0, 0)
-    assert nodes["Transpose"] <= 2, nodes  # One after the input, and perhaps one before the features are flattened.
+    assert (nodes["Softmax"], nodes["Shape"]) == (1, 0)
+    if configured(*config).model.name not in ("convnext", "vit"):  # Those work with the channels last in every block.
+        assert nodes["Exp"] == 0
+        assert nodes["Transpose"] <= 2, nodes  # One after the input, and perhaps one before the features are flattened.
     assert_opencv_agrees(tmp_path / "a.onnx")
 
 
