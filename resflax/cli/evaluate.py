@@ -10,7 +10,6 @@ import numpy as np
 from resflax.analysis.wording import accuracy_of, balance_of, interval_of, unrelated_of
 from resflax.config.loading import nest
 from resflax.data.dataset import Dataset, Split, name_some
-from resflax.data.files import tables
 from resflax.data.files.folders import reading_of
 from resflax.data.files.listing import Reading
 from resflax.data.sources import load_for_evaluation
@@ -50,7 +49,7 @@ def reading_for(source: str, place: Location) -> Reading:
     reading = reading_of(nest(settings_of(record)).data)
     if record.get("data_path") == str(Path(source).expanduser().resolve()):
         return reading
-    return Reading(columns=reading.columns if source.lower().endswith(tables.ENDINGS) else {})
+    return Reading(columns=reading.columns)
 
 
 def own_dataset(place: Location) -> Dataset:

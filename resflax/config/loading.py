@@ -197,7 +197,9 @@ def overridden(config: ConfigDict, typed: Mapping[str, str], values: Mapping[str
     config = checked(config)
     for setting, reader in unread(config).items():
         if any(key == setting or key.startswith(f"{setting}.") for key in [*typed, *(values or {})]):
-            raise UserError(f"{setting} only applies to {reader}, so it would have no effect. Leave it out.")
+            raise UserError(
+                f"{setting} only applies to {reader}, so it would have no effect. Leave it out, or choose that too."
+            )
     return config
 
 

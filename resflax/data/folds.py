@@ -37,7 +37,7 @@ def with_fold(data: Dataset, fold: int, folds: int, find_near: bool) -> Dataset:
     train, test = whole.take(~held), whole.take(held)
     require_classes(whole, train, data.class_names, f"Fold {fold}", "All of its images are related, so add others")
     unused = f" The {len(data.test.labels):,} images of its test set are not used." if len(data.test.labels) else ""
-    note = f"Fold {fold} of 0 to {folds - 1} tests on {held.sum():,} of {len(held):,} images.{unused}"
+    note = f"Fold {fold} tests on {held.sum():,} of {len(held):,} images.{unused}"
     return dataclasses.replace(data, train=train, test=test, validation=None, notes=(*data.notes, note))
 
 

@@ -52,7 +52,10 @@ def evaluated_weights(items: dict[str, dict[str, Any]], finished: bool) -> Array
 def saved_record(folder: RunFolder) -> Record:
     """Return the run's `config.json`, and refuse a folder that has none."""
     if not (record := folder.record()):
-        raise UserError(f"There is no run in {folder.path}. Give the folder that `train` named.")
+        raise UserError(
+            f"There is no run in {folder.path}. Give the folder that `train` named, or a published model's"
+            " whole name, such as timm/resnet18.a1_in1k."
+        )
     return record
 
 

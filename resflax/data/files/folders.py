@@ -94,7 +94,9 @@ def hold_out_test(root: Path, whole: Split, names: tuple[str, ...]) -> tuple[Spl
     together = " Each group of related images stays on one side." if (images.groups != images.digests).any() else ""
     notes = [f"{root} has no test folder, so {held.sum():,} of its {len(held):,} images are held out.{together}"]
     if untested := [names[label] for label in np.setdiff1d(labels, test.labels)]:
-        notes.append(f"No image of {name_some(untested)} is tested, because all of them are related.")
+        notes.append(
+            f"No image of {name_some(untested)} is tested, because all of them are related or there is only one."
+        )
     return train, test, notes
 
 

@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 class Images:
-    """Finds the image that a cell names, with or without its ending and its folders."""
+    """Finds the image that a cell names, with or without its folders and its ending, which may be in either case."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._by_stem = collections.defaultdict(list)
@@ -40,7 +40,11 @@ class Images:
         for path in self._by_stem.get(without_ending(name), ()):
             *own_folders, own_name = parts_of(path)
             agrees = all(a == b for a, b in zip(folders[::-1], own_folders[::-1], strict=False))
-            if agrees and path.startswith(folder) and name in (own_name, without_ending(own_name)):
+            if (
+                agrees
+                and path.startswith(folder)
+                and name.lower() in (own_name.lower(), without_ending(own_name).lower())
+            ):
                 found.append(path)
         exact = [path for path in found if parts_of(path) == parts_of(folder + cell)]
         return exact or [path for path in found if split and split_of_path(path) == split] or found

@@ -29,7 +29,10 @@ def holds_files(source: Path) -> bool:
 
 
 def list_source(source: Path, reading: Reading, classes: Collection[str] = ()) -> tuple[Path, Listing]:
-    """Return the folder that the images lie in, and their listing. A folder named as one of `classes` is that class."""
+    """Return the folder that the images lie in, and their listing.
+
+    A model that is being scored gives its `classes`. A folder named as one is then that class, and tables are optional.
+    """
     if source.is_file() and source.suffix.lower() == ".parquet" and image_column(source):
         return list_source(unpack_parquet([source]), reading)
     only_table = source.name if source.is_file() and not is_archive(source) else None
@@ -51,7 +54,7 @@ def list_source(source: Path, reading: Reading, classes: Collection[str] = ()) -
     listing = list_by_tables(root, names, images, reading.columns) if names else None
     if listing is None and only_table:
         raise UserError(f"{source} labels no image below {root}. It needs a column of file names and one of labels.")
-    if listing is None and (unread := [role for role, heading in reading.columns.items() if heading]):
+    if listing is None and not classes and (unread := [role for role, heading in reading.columns.items() if heading]):
         raise UserError(f"data.{unread[0]}_column is set, but no table in {root} labels its images.")
     listing = listing or list_by_folders(root, images, others)
     left_out = [f"Left out by data.exclude: {list_some(sorted(excluded))}."] if excluded else []

@@ -42,8 +42,9 @@ class Table(NamedTuple):
     def unclear(self, role: str, candidates: list[str]) -> UserError:
         return UserError(
             f"Cannot tell which column of {self.path} holds each image's {role}. It has {self.headings()}."
-            f" Choose one, as in --config.data.{role}_column={next(iter(candidates), 'NAME')}."
-            " To go by the folders and ignore any table, set data.tables=False."
+            f" Head that column alone `{role}`, or train with a setting such as"
+            f" --config.data.{role}_column={next(iter(candidates), 'NAME')}."
+            " With data.tables=False, training goes by the folders and ignores any table."
         )
 
 
@@ -66,7 +67,9 @@ def read_rows(path: Path) -> list[list[str]]:
                 rows = database.read_csv(
                     text, header=False, all_varchar=True, null_padding=True, parallel=False
                 ).fetchall()
-    except (duckdb.Error, pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except UnicodeError as error:
+        raise UserError(f"{path} is not in UTF-8. Save it as CSV in UTF-8, or set data.tables=False.") from error
+    except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
         raise UserError(
             f"Cannot read {path}: {first_line(error).rstrip('.')}. Save it as CSV in UTF-8, or set data.tables=False."
         ) from error

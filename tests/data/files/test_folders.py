@@ -100,7 +100,6 @@ def test_every_unreadable_image_is_named(root):
         (["a"], "only class 'a'"),
         (["a", "b"], "no class with two different images"),
         (["train/a", "train/b", "test/A"], "class 'A', which the train folder lacks"),
-        (["train/a", "train/b", "test"], "test has no class folders"),
         (["train/a", "train/b", "val/a", "valid/a"], "both val and valid"),
         (["train/a", "train/b", "unsorted"], "could be a class or a split"),
         (["seg_train/a", "seg_train/b", "seg_test/a"], "could be a class or a split"),

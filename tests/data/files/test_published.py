@@ -73,6 +73,7 @@ SAME_SET = {
     "semicolons": images("") | {"labels.csv": "\ufeff" + PLAIN.replace(",", ";").replace("\n", "\r\n")},
     "title and gaps": images("") | {"labels.csv": "My labels,\n,\n" + PLAIN.replace("\n5", "\n,\n\n5")},
     "mixed line ends": images("") | {"labels.csv": PLAIN.replace("\n", "\r\n", 5)},
+    "endings in capitals": images("") | {"labels.csv": PLAIN.replace(".png", ".PNG")},
     "no headings": images("") | {"labels.tsv": PLAIN.partition("\n")[2].replace(",", "\t")},
     "windows paths": images("all/")
     | {"labels.csv": table(",Image Path,Class", "{n},C:\\\\data\\\\all\\\\{n}.png,{name}".replace("\\\\", "\\"))},
@@ -136,6 +137,14 @@ def test_split_and_subject_columns(tmp_path):
     train, test = ({int(path[4:-4]) // 3 for path in split.images.paths} for split in load(root).splits().values())
     assert test
     assert not train & test
+
+
+def test_evaluate_reads_another_table_by_the_runs_columns_and_class_folders_without(tmp_path, capsys):
+    root = write(tmp_path / "set", images("") | {"labels.csv": table("file,kind,age", "{n}.png,{name},5{n}")})
+    resflax.train(tiny(f"data.source={root}", "data.label_column=kind", "train.batch_size=8"), tmp_path / "run")
+    for other in (shutil.copytree(root, tmp_path / "copy"), write(tmp_path / "folders", images("{}/"))):
+        assert main(["evaluate", f"--workdir={tmp_path}/run", f"--data={other}", "--json"]) == 0
+        assert '"examples": 30' in capsys.readouterr().out
 
 
 def test_missing_files_unlisted_files_and_second_labels_are_named(tmp_path):
