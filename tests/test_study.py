@@ -147,7 +147,7 @@ def test_the_study_of_parts_changes_something_in_every_variant():
     assert len({str(config) for config in configs}) == len(configs) > 1
 
 
-@pytest.mark.parametrize("name", sorted(set(shipped_studies()) - {"parts"}))
+@pytest.mark.parametrize("name", sorted(set(shipped_studies()) - {"parts", "normalization"}))
 def test_each_shipped_study_sets_plain_beside_residual(name):
     plan = plan_study(f"configs/studies/{name}.py", {})
     shortcuts = [config.model.shortcuts for config in plan.configs.values()]
@@ -155,12 +155,21 @@ def test_each_shipped_study_sets_plain_beside_residual(name):
     assert len(plan.seeds) >= 3
 
 
+def test_the_normalization_study_crosses_each_kind_with_the_zero_start():
+    models = [config.model for config in plan_study("normalization", {}).configs.values()]
+    assert [(model.normalization, model.zero_init, model.depth) for model in models] == [
+        (kind, from_zero, 56) for kind in ("batch", "group", "none") for from_zero in (False, True)
+    ]
+
+
 def test_a_released_study_opens_and_its_run_can_be_continued(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "runs/study1", tmp_path / "study")
     saved = json.loads((folder / "results.json").read_text())
     run = folder / saved["runs"][0]["folder"]
     assert [main(["report", f"--workdir={path}"]) for path in (folder, run)] == [0, 0]
-    assert json.loads((folder / "results.json").read_text())["runs"] == saved["runs"]
+    assert json.loads((folder / "results.json").read_text())["runs"] == [
+        run | {"test_examples": 37} for run in saved["runs"]
+    ]
     assert (folder / "figures/gradients.png").exists()
     assert (run / "figures/confusion.png").exists()
     assert complete(tiny(f"continue_from={run}", "train.epochs=4"), tmp_path / "longer").summary["steps"] == 24

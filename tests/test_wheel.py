@@ -83,7 +83,7 @@ def test_from_a_folder_of_photos_to_onnx(run, tmp_path, monkeypatch):
     for folder in ("refs", "snapshots/abc"):
         (model / folder).mkdir(parents=True)
     (model / "refs/main").write_text("abc")
-    (model / "snapshots/abc/config.json").write_text("{}")
+    (model / "snapshots/abc/config.json").write_text('{"architecture": "resnet18"}')
     safetensors.numpy.save_file(torch_resnet(False), model / "snapshots/abc/model.safetensors")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

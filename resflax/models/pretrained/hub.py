@@ -25,5 +25,5 @@ def download(name: str) -> Path:
     except Exception as error:  # The hub's client passes on the exceptions of its own libraries.
         raise (OutageError if is_outage(error) else UserError)(
             f"{name} is not a file or folder here, and the Hugging Face hub did not give it: {first_line(error)}\n"
-            f"Check the name. With no network, get its {FILE} and config.json on another machine, and give their folder."
+            f"Check the name. With no network, get its {FILE} and config.json elsewhere, and give their folder."
         ) from error
