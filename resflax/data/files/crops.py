@@ -54,12 +54,8 @@ def jpeg_crop(image: Image.Image, file: IO[bytes], box: Box, size: tuple[int, ..
         and image.mode == "RGB"
         and (pixels := upper_rows(file, min(math.ceil(bottom) + 2, image.height))) is not None
     ):
-        x, y = (
-            max(math.floor(left) - 2, 0),
-            max(math.floor(top) - 2, 0),
-        )  # The filter reaches two pixels beyond the box.
-        part = Image.fromarray(pixels[y:, x : math.ceil(right) + 2])
-        return part.resize(wanted, BILINEAR, (left - x, top - y, right - x, bottom - y))
+        # Pillow keeps four bytes for each pixel, so it takes these with no copy.
+        return Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1).resize(wanted, BILINEAR, box)
     whole_width = image.width
     drafted = image.draft(None, (math.ceil(image.width / max(excess, 1)), math.ceil(image.height / max(excess, 1))))
     scale = drafted[1][2] / whole_width if drafted else 1
@@ -77,6 +73,6 @@ def upper_rows(file: IO[bytes], rows: int) -> np.ndarray | None:
     while (segment := JPEG_MARKER.search(content, at)) and segment[0] != b"\xff\xda":
         if segment[0] == b"\xff\xc0":  # A baseline frame, which runs from top to bottom.
             content[segment.end() + 3 : segment.end() + 5] = rows.to_bytes(2)
-            return imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
+            return imagecodecs.jpeg8_decode(content, outcolorspace="RGBA")
         at = segment.end() + int.from_bytes(content[segment.end() : segment.end() + 2])
     return None
