@@ -41,6 +41,13 @@ class AbsentDevices(Devices):
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated), tree)
 
 
+class BlankFiles(Undecoded):
+    """A set that streams, and has no files."""
+
+    def __getitem__(self, which: int | slice | np.ndarray) -> np.ndarray:
+        return np.zeros((*np.arange(len(self))[which].shape, *self.image_shape), np.uint8)
+
+
 def hardware_of(card: Card, count: int, config: ConfigDict) -> hardware.Hardware:
     """Return the choices that resflax makes on `count` such cards."""
     device = types.SimpleNamespace(
@@ -55,7 +62,7 @@ def blank_data(config: ConfigDict, wanted: Any) -> Dataset:
     """Return a data set of the config's shape that takes no memory."""
     shape, classes = shape_and_classes(config.data, wanted)
     blank = np.broadcast_to(np.uint8(0), (EXAMPLES, *shape))
-    images = blank if config.data.cache else Undecoded.of("", [*map(str, range(EXAMPLES))], Preparation(shape))
+    images = blank if config.data.cache else BlankFiles.of("", [*map(str, range(EXAMPLES))], Preparation(shape))
     split = Split(images, np.arange(EXAMPLES, dtype=np.int32) % classes)
     return Dataset(split, split.take(slice(EXAMPLES // 5)), tuple(map(str, range(classes))))
 
