@@ -103,7 +103,8 @@ def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Ar
     order, size = chunk.order.ravel(), chunk.order.shape[1] // parts
 
     def fetch(key: jax.Array, shift: int) -> Batch:
-        indices = order[task.devices.shard_batch(row * size + (jnp.arange(size) - shift) % size)]
+        places = (jnp.arange(size) - shift) % size if shift else jnp.arange(size)  # A needless % costs a kernel.
+        indices = order[task.devices.shard_batch(row * size + places)]
         images = jnp.roll(chunk.images[row % len(chunk.images)], shift, 0) if task.streams else chunk.images[indices]
         given = indices if chunk.given_indices is None else chunk.given_indices[indices]
         batch = task.augment(Batch(images, chunk.labels[indices], given), indices, key, step)
