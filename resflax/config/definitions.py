@@ -19,16 +19,16 @@ from typing import Any
 import psutil
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_described: dict[CodeType, Any] = {}
+_described: dict[tuple[str, CodeType], Any] = {}
 """Each function keeps its first description, whatever happens to its file afterwards."""
 
 
 def definition(code: CodeType) -> Any:
     """Describe a function's arguments and body. Its defaults and decorators are values, and are left to the caller."""
-    if code not in _described:
-        arguments = inspect.getargs(code)
-        _described[code] = [arguments, from_source(code, source_of(code)) or bytecode(code)]
-    return _described[code]
+    key = code.co_filename, code  # Code objects from different files can be equal.
+    if key not in _described:
+        _described[key] = [inspect.getargs(code), from_source(code, source_of(code)) or bytecode(code)]
+    return _described[key]
 
 
 def is_stale(code: CodeType) -> bool:

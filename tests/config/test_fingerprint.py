@@ -72,6 +72,11 @@ def test_comments_layout_and_unrelated_names_do_not_count():
     assert from_cell("def code(x): return x * 2") == from_cell("other = 5\n\ndef code(x):\n  # Twice.\n  return (x*2)")
 
 
+def test_the_same_function_seen_earlier_with_no_source_does_not_count():
+    from_cell("def code(x): return x * 17", with_source=False)
+    assert from_cell("def code(x): return x * 17") == from_cell("\ndef code(x): return x * 17")
+
+
 def test_it_is_the_same_under_every_version_of_python_and_jax():
     """The tests run on the oldest and the newest of each. A change here would keep users' runs from resuming."""
     source = """
