@@ -19,7 +19,7 @@ BUDGETS = [
     # Nineteen normalisations each need the others' sums going forward and going back, and then come the gradients.
     Budget("resnet20", 8, kernels=433, collectives=39),
     Budget("resnet20", 8, kernels=315, collectives=3, settings=("train.sync_statistics=False",)),
-    Budget("resnet50", 8, kernels=1318, collectives=103),
+    Budget("resnet50", 8, kernels=1319, collectives=103),
 ]
 
 

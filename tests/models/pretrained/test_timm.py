@@ -148,18 +148,21 @@ def test_outputs_match_timms(name, tmp_path):
         pytest.importorskip("torch"),
         Path(os.environ["TIMM_WEIGHTS"], name),
     )
+    blobs = np.random.default_rng(0).integers(256, size=(15, 21, 3), dtype=np.uint8)
+    photo = Image.fromarray(blobs).resize((500, 333), Image.Resampling.BICUBIC)
+
+    def prepared(model):
+        return timm.data.create_transform(**timm.data.resolve_model_data_config(model))(photo)[None]
+
     if "." in name:
         model = timm.create_model(name, checkpoint_path=folder / "model.safetensors").eval()
     else:
+        torch.manual_seed(0)
         model, folder = timm.create_model(name, **{"zero_init_last": False} if "res" in name else {}), tmp_path
-        with torch.no_grad():
-            for _ in range(30):  # So that the running statistics suit the weights.
-                model(torch.randn(2, 3, *[64 if "res" in name else 224] * 2))
+        torch.optim.swa_utils.update_bn([prepared(model)], model)  # So that the outputs have a trained model's size.
         timm.models.save_for_hf(model.eval(), folder, safe_serialization=True)
-    blobs = np.random.default_rng(0).integers(256, size=(15, 21, 3), dtype=np.uint8)
-    photo = Image.fromarray(blobs).resize((500, 333), Image.Resampling.BICUBIC)
     with torch.no_grad():
-        expected = model(timm.data.create_transform(**timm.data.resolve_model_data_config(model))(photo)[None]).numpy()
+        expected = model(prepared(model)).numpy()
     classifier = resflax.load(folder)
     error = np.abs((classifier.logits if classifier.class_names else classifier.features)(photo) - expected).max()
     print(f"{name}: {error:.1e}")
