@@ -6,7 +6,7 @@ import numpy as np
 
 from resflax.data.dataset import Dataset, Split, require_classes
 from resflax.data.files.stored import Files
-from resflax.data.near_copies import near_copies, thumbnail
+from resflax.data.near_copies import near_copy_groups
 from resflax.data.splitting import by_class, shuffled
 from resflax.errors import UserError
 
@@ -30,9 +30,7 @@ def with_fold(data: Dataset, fold: int, folds: int, find_near: bool) -> Dataset:
     if isinstance(images, Files):
         groups = images.groups
     else:
-        groups = (
-            near_copies(np.stack([*map(thumbnail, images)]), labels).groups if find_near else np.arange(len(labels))
-        )
+        groups = near_copy_groups(images, labels) if find_near else np.arange(len(labels))
     held = assign_folds(labels, groups, folds) == fold
     train, test = whole.take(~held), whole.take(held)
     require_classes(whole, train, data.class_names, f"Fold {fold}", "All of its images are related, so add others")

@@ -6,7 +6,7 @@ over small shifts. Every product is of small whole numbers, and so is exact: any
 """
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -50,6 +50,11 @@ def thumbnail(picture: Image.Image | np.ndarray) -> np.ndarray:
     if isinstance(picture, np.ndarray):
         picture = Image.fromarray(picture if picture.shape[-1] == 3 else picture.mean(axis=-1).astype(np.uint8))
     return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=2).convert("L"))
+
+
+def near_copy_groups(images: Any, labels: np.ndarray) -> np.ndarray:
+    """Return the groups of `near_copies`, for NHWC images that have no thumbnails yet."""
+    return near_copies(np.stack([*map(thumbnail, images)]), labels).groups
 
 
 def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> NearCopies:

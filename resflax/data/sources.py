@@ -16,9 +16,9 @@ from resflax.data.files.folders import load_folder, load_folder_for_evaluation, 
 from resflax.data.files.listing import Reading, holds_files
 from resflax.data.files.notes import notes_on_copies
 from resflax.data.files.stored import Files
-from resflax.data.files.undecoded import Undecoded
+from resflax.data.files.undecoded import is_unread
 from resflax.data.folds import with_fold, without_test
-from resflax.data.near_copies import near_copies, thumbnail
+from resflax.data.near_copies import near_copy_groups
 from resflax.data.preparation import Preparation, Shape
 from resflax.data.shapes import Wanted, fit_all
 from resflax.data.splitting import evenly_picked, held_for_validation
@@ -38,8 +38,7 @@ def load_dataset(
     wanted = (wanted or Wanted()).with_settings(data)
     if arrays is None and (path := local(data.source)) and holds_files(path):
         chosen = with_splits(load_folder(path, wanted, data), data, is_published=False)
-        is_unread = isinstance(chosen.train.images, Undecoded) and not chosen.train.images.is_grouped
-        notes = (*chosen.notes, *([] if is_unread else notes_on_copies(chosen, seen_before)))
+        notes = (*chosen.notes, *([] if is_unread(chosen.train.images) else notes_on_copies(chosen, seen_before)))
         return dataclasses.replace(chosen, notes=notes, path=str(path.resolve()))
     for_files = ["exclude", "range", *(f"{role}_column" for role in reading_of(data).columns)]
     if unread := [name for name in for_files if data[name]] + ["subjects"] * isinstance(data.subjects, str):
@@ -83,7 +82,7 @@ def with_validation(whole: Dataset, data: ConfigDict, is_published: bool) -> Dat
     elif isinstance(images, Files):
         held = np.isin(images.digests, images.digests[evenly_picked(labels, size)])
     elif data.near_copies and not is_published:
-        groups = near_copies(np.stack([*map(thumbnail, images)]), labels).groups
+        groups = near_copy_groups(images, labels)
         held, related = held_for_validation(labels, size, groups), np.sum(np.bincount(groups)[groups] > 1)
         if related:
             notes += (f"{related:,} training images look like near copies. The validation split keeps them together.",)

@@ -14,7 +14,7 @@ from resflax.data.arrays import KEYS
 from resflax.data.dataset import Dataset, Split
 from resflax.data.download import downloading, users_tfds_dir
 from resflax.data.files.undecoded import Undecoded
-from resflax.data.near_copies import near_copies, thumbnail
+from resflax.data.near_copies import near_copy_groups
 from resflax.data.pixels import as_bytes
 from resflax.data.preparation import Preparation
 from resflax.data.records import index_shards
@@ -174,7 +174,7 @@ def decode(builder: Any, decoding: Decoding) -> dict[str, np.ndarray]:
         if decoding.version == 1:
             held = evenly_picked(labels, count)
         else:
-            groups = near_copies(np.stack([*map(thumbnail, np.asarray(images))]), labels).groups
+            groups = near_copy_groups(np.asarray(images), labels)
             held = held_for_validation(labels, count, groups)
         train, test = train.take(~held), train.take(held)
     names = np.array(builder.info.features[label_key].names)

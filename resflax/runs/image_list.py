@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from resflax.data.dataset import Dataset
 from resflax.data.files.stored import Files
-from resflax.data.files.undecoded import Undecoded
+from resflax.data.files.undecoded import is_unread
 from resflax.errors import UserError
 from resflax.runs import spreadsheet
 from resflax.runs.location import Location
@@ -17,7 +17,7 @@ COLUMNS = ("path", "label", "split", "digest", "group")
 
 def save_image_list(folder: Location, data: Dataset, seen_before: Sequence[int]) -> None:
     """Data that did not come from files has no rows. Images that only an earlier run saw have only a digest."""
-    if isinstance(data.train.images, Undecoded) and not data.train.images.is_grouped:
+    if is_unread(data.train.images):
         return  # Its own folders say which split each file is in, and its content has not been read.
     rows = [
         (

@@ -77,7 +77,7 @@ def read_rows(path: Path) -> list[list[str]]:
 
 
 def read_table(path: Path, is_image: Callable[[str], bool]) -> Table:
-    """Read the rows from the first that names an image. The last one with several cells above it has the headings."""
+    """Read a table by its columns. The headings, if it has any, lie above the first row that names an image."""
     rows = [row for row in read_rows(path) if any(row)]
     first = next(
         (i for i, row in enumerate(rows[:1000]) if any(is_image(cell) for cell in row) and not is_heading(row)), 1

@@ -60,3 +60,8 @@ class Undecoded(Files):
 
     def _content(self, index: Any) -> bytes | None:
         return None if self.records is None else self.records[int(self.rows[index])]
+
+
+def is_unread(images: object) -> bool:
+    """Return True for images whose digests stand only for their paths, and so say nothing of copies."""
+    return isinstance(images, Undecoded) and not images.is_grouped
