@@ -1,7 +1,8 @@
 """Data parallelism. Every device holds the state and any data that does not stream, and takes a slice of each batch.
 
 The steps are written for the global batch. The compiler turns each sum over it, in the gradients and in the
-normalisation statistics alike, into a sum across devices. No image ever travels between them.
+normalisation statistics alike, into a sum across devices. Only mixing a streamed batch sends an image, one to each
+neighbour.
 """
 
 from collections.abc import Sequence
