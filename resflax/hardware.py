@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from resflax.errors import UserError, first_line
-from resflax.ops.activations import relu
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias_backward
 from resflax.ops.fast import activations as fast_activations
@@ -112,15 +111,16 @@ def grouped_by(plain: Op) -> Op:
 
 
 def cpu_rules(with_onednn: bool) -> dict[str, Any]:
-    tuned_conv = Op(fast_conv.conv, functools.partial(fast_conv.conv_backward, onednn=with_onednn), manual=True)
+    forward = fast_conv.conv_batch_inside if with_onednn else fast_conv.conv
+    tuned_conv = Op(forward, functools.partial(fast_conv.conv_backward, onednn=with_onednn), manual=True)
     return {
         **textbook_rules(),
-        **one_pass_norm(recast=True),
+        **one_pass_norm(recast=True, sums=fast_norm.separate_sums if with_onednn else fast_norm.two_sums),
         "conv": tuned_conv,
         "grouped_conv": grouped_by(tuned_conv),
         "patch_conv": tuned_conv if with_onednn else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
-        "relu": Op(relu, fast_activations.relu_backward, manual=True),
+        "relu": Op(fast_activations.widened_relu, fast_activations.relu_backward, manual=True),
     }
 
 

@@ -5,12 +5,16 @@ activation's input that the backward pass needs, and it has taken a vector that 
 the channels. So only the form that the tests have shown right is allowed: a convolution by itself.
 """
 
+import os
 import re
 from typing import Any
 
 import jax
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
+
+from resflax.runtime.threads import CORES
+from resflax.runtime.transposes import sink_transposes
 
 SWITCHES = ("xla_cpu_use_onednn", "xla_cpu_experimental_onednn_custom_call")
 OPTIONS = dict.fromkeys(SWITCHES, True) | {"xla_disable_hlo_passes": "onednn-ops-rewriter"}
@@ -21,7 +25,10 @@ ONE_VALUE_FOR_EACH_IMAGE = re.compile(r" = \(?\w+\[\d+(,1)+\]")
 
 def compile_unfused(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """Compile a program that was lowered with `OPTIONS`. If it has any other form, do without oneDNN."""
-    isolate_convolutions(lowered.compiler_ir("stablehlo"))
+    module = lowered.compiler_ir("stablehlo")
+    isolate_convolutions(module)
+    sink_transposes(module)
+    record_threads(module)
     compiled = lowered.compile()
     return compiled if all(map(is_proven, calls_in(compiled))) else lowered.compile(dict.fromkeys(SWITCHES, False))
 
@@ -32,6 +39,15 @@ def calls_in(compiled: jax.stages.Compiled) -> list[str]:
 
 def is_proven(call: str) -> bool:
     return '"__onednn$convolution"' in call and '"fusions"' not in call and not ONE_VALUE_FOR_EACH_IMAGE.search(call)
+
+
+def record_threads(module: Any) -> None:
+    """Write what decides XLA's number of threads into a StableHLO `module`, and so into its key in the cache.
+
+    oneDNN's scratch memory is sized at compilation. A cached program would abort a process that has more cores.
+    """
+    threads = [CORES, *map(os.environ.get, ("PJRT_NPROC", "NPROC"))]
+    module.operation.attributes["resflax.threads"] = ir.StringAttr.get(str(threads), module.context)
 
 
 def isolate_convolutions(module: Any) -> None:

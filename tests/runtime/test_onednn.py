@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import subprocess
 
 import flax.linen as nn
 import jax
@@ -19,7 +21,7 @@ from resflax.ops.conv import conv
 from resflax.ops.rules import select_ops
 from resflax.runtime import onednn
 from resflax.training.compiled import program_text
-from tests.helpers import DATA, configured, task_for, tiny_flags
+from tests.helpers import DATA, PROGRAM, configured, task_for, tiny_flags
 
 NETWORKS = int(os.environ.get("RANDOM_NETWORKS", 12))
 ACTIVATIONS = [nn.relu, nn.gelu, nn.silu, nn.elu, nn.tanh, nn.sigmoid, nn.relu6, nn.leaky_relu, jax.nn.mish, nn.softmax]
@@ -76,6 +78,11 @@ class RandomNetwork(nn.Module):
                     lambda x: x.transpose(random.permutation(4)),
                     lambda x: jnp.flip(x, pick(0, 1, 2, 3)),
                     lambda x: self.layers.norm()(x, train=False),
+                    lambda x: x - x.mean(tuple(random.permutation(4)[: pick(1, 2, 3)]), keepdims=True) / 2,
+                    lambda x: self.layers.ops.max_pool(x, window=pick(1, 2), stride=pick(1, 2), padding="same"),
+                    lambda x: nn.avg_pool(x, (2, 3), (1, 2), "SAME"),
+                    lambda x: jnp.pad(x, random.randint(2, size=(4, 2)))[:: pick(1, 2), :, :: pick(1, 2)],
+                    lambda x: x.reshape(x.shape[0], x.shape[2], x.shape[1], -1),
                     lambda x: nn.LayerNorm(dtype=x.dtype, epsilon=0.1)(x),
                 )(x)
         return x
@@ -188,3 +195,23 @@ def test_gradcheck_fails_on_a_step_that_is_compiled_wrong(fusing, tmp_path, caps
     flags = [flag for flag in tiny_flags(tmp_path) if "data." in flag or "batch" in flag]
     assert main(["gradcheck", f"--config.model.name={__name__}:AlongRows", *flags]) == 1
     assert "The step that trains, in bfloat16, differs" in capsys.readouterr().err
+
+
+@needs_onednn
+@pytest.mark.parametrize("config", ["resnet20", "mnist_convnet"])
+def test_images_keep_the_batch_inside_between_convolutions(config):
+    """Only the images that come in, and the features that go to the head, may be in NHWC."""
+    text = program_text(task_for(configured(config, "train.batch_size=13")))
+    entry = text[text.index("\nENTRY") :]
+    assert "__onednn$convolution" in entry
+    assert len(re.findall(r"= bf16\[13,\d+,\d+,\d\d+\]", entry)) <= 2 < len(re.findall(r"= bf16\[\d+,\d+,13,", entry))
+
+
+@needs_onednn
+@pytest.mark.skipif(onednn.CORES < 2, reason="It needs two cores.")
+def test_a_program_that_was_cached_on_one_core_does_not_abort_on_two(tmp_path):
+    flags = ["--config=resnet20", "--config.data.source=sample", "--config.model.depth=8", "--config.train.epochs=1"]
+    flags += ["--config.data.train_size=128", "--config.data.test_size=8"]
+    for number, start in enumerate([["taskset", "-c", str(min(os.sched_getaffinity(0)))], []]):
+        command = [*start, *PROGRAM, *flags, f"--workdir={tmp_path / str(number)}"]
+        assert subprocess.run(command, env=os.environ | {"RESFLAX_CACHE": str(tmp_path)}).returncode == 0

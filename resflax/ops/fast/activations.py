@@ -20,3 +20,8 @@ def relu(x: jax.Array) -> jax.Array:
 def relu_backward_from_output(dy: jax.Array, x: jax.Array) -> jax.Array:
     """Take the mask from the output, which the next layer has kept, so that the input need not be kept too."""
     return textbook.relu_backward(dy, relu(x))
+
+
+def widened_relu(x: jax.Array) -> jax.Array:
+    """Compare in float32, for the same reason as `relu_backward`."""
+    return textbook.relu(widen(x)).astype(x.dtype)

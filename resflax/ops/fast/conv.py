@@ -4,6 +4,8 @@ That backend is quick at an undilated forward convolution and at a matrix produc
 that the textbook gradients ask for. Here both gradients are made of those two things.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import lax
 
@@ -12,11 +14,31 @@ from resflax.ops.arrays import Filters, Images
 from resflax.ops.patches import patch_conv, patches
 from resflax.ops.windows import Padding, Size, Slide, slides
 
+NARROW = 32
+"""With fewer channels, oneDNN finds a filter gradient sooner from rows that are padded already."""
+
 
 def conv(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same") -> Images:
     """Given an image smaller than the filter, XLA would swap the two, and then run a hundred times slower."""
     is_small = x.shape[1] < w.shape[0] or x.shape[2] < w.shape[1]
     return (patch_conv if is_small else textbook.conv)(x, w, stride=stride, padding=padding)
+
+
+def conv_batch_inside(x: Images, w: Filters, *, stride: Size = 1, padding: Padding = "same") -> Images:
+    """Convolve in HWNC order, with the batch as a third axis of one image, along which the filter has length one.
+
+    oneDNN works along the innermost axis of an image. The batch is long where a row may be short, and no part of it is
+    padding, so all the work on padding is skipped. The filter gradient needs this order too.
+    """
+    rows, cols = slides(x, w.shape[:2], stride, padding)
+    y = lax.conv_general_dilated(
+        x.transpose(1, 2, 0, 3)[None],
+        w[:, :, None],
+        window_strides=(rows.stride, cols.stride, 1),
+        padding=(rows.padding, cols.padding, (0, 0)),
+        dimension_numbers=("NHWDC", "HWDIO", "NHWDC"),
+    )
+    return y[0].transpose(2, 0, 1, 3)
 
 
 def conv_backward(
@@ -30,10 +52,12 @@ def conv_backward(
         filter_gradient = filter_gradient_by_shifts
     else:
         filter_gradient = filter_gradient_by_patches
-    return input_gradient_by_phases(dy, w, rows, cols), filter_gradient(dy, x, rows, cols)
+    return input_gradient_by_phases(dy, w, rows, cols, conv_batch_inside if onednn else conv), filter_gradient(
+        dy, x, rows, cols
+    )
 
 
-def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide) -> Images:
+def input_gradient_by_phases(dy: Images, w: Filters, rows: Slide, cols: Slide, conv: Callable[..., Images]) -> Images:
     """Compute the input gradient without the zeros that a stride puts between the elements of `dy`.
 
     At stride t, the pixels whose position is p modulo t only ever meet the weights at p, p + t, p + 2t and so on.
@@ -86,9 +110,12 @@ def filter_gradient_by_wide_conv(dy: Images, x: Images, rows: Slide, cols: Slide
     oneDNN keeps its registers full by working along an output row, and the textbook's row is only S long. This
     one is S*C long, and the filter skips C places at a time to stay on one channel.
     """
-    batch, height, width, channels = x.shape
-    wide = x.reshape(batch, -1).T.reshape(1, height, width * channels, batch)
     left, right = cols.reached_padding
+    if x.shape[-1] < NARROW:
+        x = lax.pad(x, jnp.zeros((), x.dtype), ((0, 0, 0), (0, 0, 0), (left, right, 0), (0, 0, 0)))
+        left = right = 0
+    batch, height, width, channels = x.shape
+    wide = x.transpose(1, 2, 3, 0).reshape(1, height, width * channels, batch)
     dw = lax.conv_general_dilated(
         wide,
         dy.transpose(1, 2, 0, 3),

@@ -13,12 +13,21 @@ from jax import lax
 from resflax.ops.arrays import PerChannel, channel_sum, spread, widen
 
 Sums = Callable[[jax.Array, jax.Array], tuple[PerChannel, PerChannel]]
+"""From `a` and `b` to each channel's sums of `a` and of `a * b`, in at least float32."""
 ONE_STAGE = 2048
 """A GPU sums up to this many numbers for each channel in one stage."""
 
 
 def two_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
-    return channel_sum(a), channel_sum(b)
+    return channel_sum(a), channel_sum(widen(a) * widen(b))
+
+
+def separate_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
+    """Compute `two_sums` with a cast of its own for each. XLA's CPU backend would write a shared cast out to memory."""
+    a, b = map(lax.optimization_barrier, (a, b))
+    first = channel_sum(a)
+    a, b = map(lax.optimization_barrier, (a, b))
+    return first, channel_sum(widen(a) * widen(b))
 
 
 @jax.custom_jvp
@@ -26,17 +35,18 @@ def paired_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
     """Compute `two_sums` as one reduction. A GPU sums in two stages, and would launch the second once for each sum."""
     if a.size // a.shape[-1] <= ONE_STAGE:
         return two_sums(a, b)
+    a, b = widen(a), widen(b)
     zero, axes = jnp.zeros((), a.dtype), tuple(range(a.ndim - 1))
-    return lax.reduce((a, b), (zero, zero), lambda p, q: (p[0] + q[0], p[1] + q[1]), axes)
+    return lax.reduce((a, a * b), (zero, zero), lambda p, q: (p[0] + q[0], p[1] + q[1]), axes)
 
 
-paired_sums.defjvp(lambda inputs, tangents: (paired_sums(*inputs), two_sums(*tangents)))
+paired_sums.defjvp(lambda inputs, tangents: (paired_sums(*inputs), jax.jvp(two_sums, inputs, tangents)[1]))
 
 
 def moments(x: jax.Array, sums: Sums = two_sums) -> tuple[PerChannel, PerChannel]:
     """variance = mean(x^2) - mean(x)^2, which rounding can take just below zero."""
     count = x.size // x.shape[-1]
-    mean, mean_square = (total / count for total in sums(widen(x), widen(x) * widen(x)))
+    mean, mean_square = (total / count for total in sums(x, x))
     return mean, jnp.maximum(mean_square - mean**2, 0)
 
 
@@ -68,7 +78,7 @@ def batch_norm_backward(
     inverse_std = lax.rsqrt(variance + epsilon)
     if recast:
         dy, x = lax.optimization_barrier((dy, x))
-    dbias, products = sums(widen(dy), widen(dy) * widen(x))
+    dbias, products = sums(dy, x)
     dscale = (products - mean * dbias) * inverse_std
     gain = scale * inverse_std
     slope = -gain * inverse_std * dscale / count

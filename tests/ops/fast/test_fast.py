@@ -69,7 +69,8 @@ def test_batch_norm(shape, offset, recast):
     inputs = normal(*shape) + offset, normal(shape[-1], seed=1), normal(shape[-1], seed=2)
     assert_close(jax.jit(fast_norm.moments)(inputs[0]), jax.jit(norm.moments)(inputs[0]))
     assert_close(jax.jit(fast_norm.batch_norm)(*inputs), jax.jit(norm.batch_norm)(*inputs))
-    assert_backward(norm.batch_norm, functools.partial(fast_norm.batch_norm_backward, recast=recast), *inputs)
+    backward = functools.partial(fast_norm.batch_norm_backward, recast=recast, sums=fast_norm.separate_sums)
+    assert_backward(norm.batch_norm, backward, *inputs)
 
 
 @pytest.mark.usefixtures("float64")
