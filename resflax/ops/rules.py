@@ -98,9 +98,10 @@ class Ops:
     moments: Callable[[jax.Array], tuple[jax.Array, jax.Array]] = moments
     """The statistics as `batch_norm` computes them, so that the running averages can share its work."""
     manual: bool = False
+    """Whether the ops that `bind` makes use their backward."""
 
     def bind(self, forward: Callable[..., jax.Array], backward: Callable[..., Any]) -> Op:
-        """Make an op of your own, which follows the `gradients` setting as the built-in ones do."""
+        """Make an op of your own. It trains on `backward`, unless `gradients` is `autodiff`."""
         return Op(forward, backward, self.manual)
 
     def with_statistics_by_share(self, count: int) -> "Ops":
@@ -122,7 +123,7 @@ class Ops:
 def select_ops(gradients: str, fastest: Mapping[str, Any]) -> Ops:
     """Return the ops for a value of the `gradients` setting. `fastest` has those that beat autodiff here."""
     chosen: dict[str, Any] = {"autodiff": {}, "manual": textbook_rules(), "auto": dict(fastest)}[gradients]
-    return Ops(**chosen, manual=gradients == "manual")
+    return Ops(**chosen, manual=gradients != "autodiff")
 
 
 def textbook_rules() -> dict[str, Op]:

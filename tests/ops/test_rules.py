@@ -79,16 +79,17 @@ def test_no_op_file_names_autodiff_or_imports_beyond_jax(path):
     assert all(module.startswith(("jax", "resflax.ops", *standard)) for module in modules)
 
 
-def test_only_a_manual_op_uses_its_backward():
+def test_a_bound_backward_is_used_except_under_autodiff():
     wrong = (lambda x: 2 * x, lambda dy, x: 7 * dy)
     assert jax.grad(select_ops("manual", {}).bind(*wrong))(1.0) == 7
+    assert jax.grad(select_ops("auto", {}).bind(*wrong))(1.0) == 7
     assert jax.grad(select_ops("autodiff", {}).bind(*wrong))(1.0) == 2
 
 
 def test_the_gradients_setting_chooses_the_rules():
     tuned = Op(jnp.tanh, lambda dy, x: dy, manual=True)
     assert select_ops("autodiff", {"tanh": tuned}) == Ops()
-    assert select_ops("auto", {"tanh": tuned}) == Ops(tanh=tuned)
+    assert select_ops("auto", {"tanh": tuned}) == Ops(tanh=tuned, manual=True)
     manual = select_ops("manual", {"tanh": tuned})
     assert all(getattr(manual, name).manual for name in EXAMPLES)
     assert manual.tanh.backward is Ops().tanh.backward
