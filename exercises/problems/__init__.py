@@ -1,0 +1,1 @@
+"""The problems. Write your answers in these files."""
