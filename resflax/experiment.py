@@ -24,6 +24,7 @@ from resflax.training.batches import Feed
 from resflax.training.class_metrics import balance, on_unrelated
 from resflax.training.compiled import take_steps
 from resflax.training.evaluation import Logits, Metrics
+from resflax.training.flops import count_flops
 from resflax.training.initialize import count_parameters, reset_metrics
 from resflax.training.metrics import epoch_metrics
 from resflax.training.state import TrainState
@@ -57,7 +58,7 @@ def run_experiment(
             while not run.is_over():
                 state = train_epoch(task, state, run)
                 evaluation, test_logits = evaluate_epoch(task, state, run)
-                metrics = epoch_metrics(state, evaluation, task.steps_per_epoch * task.config.train.batch_size)
+                metrics = epoch_metrics(state, evaluation, task.examples_in(len(run.history)))
                 run.log_epoch(state, metrics)
                 state = reset_metrics(task, state)
             return finish(task, state, run, test_logits, with_gradients)
@@ -118,7 +119,7 @@ def finish(task: Task, state: TrainState, run: ActiveRun, test_logits: Logits | 
         data, split = with_training_sample(task.data), "train"
         logits = task.evaluator.logits(task.devices.put(variables), data.train.images)
         summary |= {"test_loss": None, "test_accuracy": None, "test_examples": 0}
-    summary |= describe_training(task, run, variables, epoch)
+    summary |= describe_training(task, run, variables, epoch, task.evaluator.passes(logits) * (split == "test"))
     run.stop_writing()
 
     def write() -> list[Any]:
@@ -152,7 +153,7 @@ def describe_test(task: Task, logits: Logits) -> dict[str, Any]:
     return {f"test_{key}": value for key, value in scores.items()} | {"test_examples": len(labels)}
 
 
-def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int) -> dict[str, Any]:
+def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: int, test_passes: int) -> dict[str, Any]:
     """Return the rest of the summary, for the `variables` of `epoch`."""
     seconds, stopped_by = run.progress.train_seconds, run.stopped_by()
     return {
@@ -160,9 +161,9 @@ def describe_training(task: Task, run: ActiveRun, variables: Variables, epoch: i
         **({"stopped_by": stopped_by, "stopped_at_epoch": len(run.history)} if stopped_by else {}),
         "steps": run.step,
         "train_seconds": seconds,
-        "images_per_second": run.step * task.config.train.batch_size / seconds,
+        "images_per_second": sum(map(task.examples_in, range(len(run.history)))) / seconds,
         "parameters": count_parameters(task),
-        "flops": task.flops(len(run.history)),
+        "flops": count_flops(task, len(run.history), test_passes),
         "device": task.hardware.name,
         "devices": task.devices.count,
         "precision": jnp.dtype(task.hardware.dtype).name,

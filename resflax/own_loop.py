@@ -19,6 +19,7 @@ from resflax.runtime.devices import on_host
 from resflax.training import step
 from resflax.training.batches import chunk_shapes, chunks, get_batch
 from resflax.training.compiled import explaining_mistakes
+from resflax.training.phases import Phase
 from resflax.training.program import Program
 from resflax.training.state import TrainState
 from resflax.training.task import Task, per_task
@@ -31,10 +32,12 @@ def build_task(config: ConfigDict, data: Any = None) -> Task:
 
 def batches(task: Task, epoch: int) -> Iterator[Batch]:
     """Yield the shuffled and augmented batches that `train` would use in `epoch`, counting from 0."""
+    if task.phase_at(epoch * task.steps_per_epoch).hardest < 1:
+        raise UserError("Only `train` can choose the hardest examples. For a loop of your own, set train.hardest=1.")
     number, parts = epoch * task.steps_per_epoch, task.config.train.accumulate
     for chunk, end in chunks(task, epoch, number):
         while number < end:
-            fetch = batch_program(task, task.scale_at(number))
+            fetch = batch_program(task, task.phase_at(number).scale)
             for part in range(parts):
                 yield fetch(chunk, task.hyper, np.int32(number), np.int32(part) if parts > 1 else None)
             number += 1
@@ -68,7 +71,7 @@ def batch_program(task: Task, scale: float) -> Program:
     zero = np.int32(0)
     example = chunk_shapes(task), task.hyper, zero, zero if task.config.train.accumulate > 1 else None
     with explaining_mistakes(task):
-        return Program(functools.partial(get_batch, task, scale), example, task.hardware, task.devices)
+        return Program(functools.partial(get_batch, task.during(Phase(scale))), example, task.hardware, task.devices)
 
 
 @per_task

@@ -94,7 +94,7 @@ def count_programs(config: ConfigDict, card: Card, count: int, with_evaluation: 
             held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
             return counts | {"peak_bytes": held + sizes.temp_size_in_bytes}
 
-        counts = counted(step_program(task, task.scale_at(task.total_steps)).compile()) | {"memory": gpu.memory}
+        counts = counted(step_program(task, task.phase_at(task.total_steps - 1)).compile()) | {"memory": gpu.memory}
         for key in PER_CALL:
             counts[key] *= config.train.accumulate
         if with_evaluation:

@@ -94,7 +94,7 @@ OPTIMIZER: dict[str, Setting] = {
     "momentum": Setting(0.9, FRACTION),
     "weight_decay": Setting(0.0, NON_NEGATIVE),
 }
-GROUP = OPTIMIZER | {"rate_scale": Setting(1.0, NON_NEGATIVE)}
+GROUP = OPTIMIZER | {"rate_scale": Setting(1.0, NON_NEGATIVE), "until": Setting(1.0, SHARE)}
 """What an entry of `optimizer.groups` may hold."""
 SETTINGS: dict[str, Setting] = {
     "name": Setting("run", NAME, identity=False, compiled=False),
@@ -142,6 +142,7 @@ SETTINGS: dict[str, Setting] = {
     "augment.cutmix": Setting(0.0, NON_NEGATIVE),
     "test.mirror": Setting(False, FLAG),
     "test.shift": Setting(0, whole(0)),
+    "test.margin": Setting(None, or_none(POSITIVE)),
     "test.preview": Setting(None, or_none(COUNT)),
     "model.name": Setting("resnet", or_code(one_of("resnet", "cnn", "convnext", "vit")), architecture=True),
     "model.options": Setting({}, OPTIONS, architecture=True),
@@ -188,6 +189,7 @@ SETTINGS: dict[str, Setting] = {
     "train.freeze": Setting(None, or_none(one_of("statistics", "body"))),
     "train.keep_head": Setting(False, FLAG),
     "train.scales": Setting((1.0,), several(SHARE, 1)),
+    "train.hardest": Setting((1.0,), several(SHARE, 1)),
     "checkpoint.keep": Setting((), EPOCHS, identity=False, compiled=False),
     "checkpoint.every_seconds": Setting(60.0, NON_NEGATIVE, identity=False, compiled=False),
 }

@@ -64,7 +64,7 @@ class Classifier:
         size = eval_batch_size(device, self.image_shape, config.train.batch_size // config.train.accumulate)
         self._devices = Devices(jax.local_devices()[:1])
         self._make_evaluator = functools.partial(Evaluator, tuned, device, self._devices, size)
-        self._evaluator = self._make_evaluator(self.views)
+        self._evaluator = self._make_evaluator(self.views, config.test.margin)
         self._feature_evaluators: dict[str, Evaluator] = {}
         self._placed: dict[str, tuple[np.ndarray, jax.Array]] = {}
 
@@ -84,7 +84,8 @@ class Classifier:
 
     def fingerprint_parts(self) -> list[Any]:
         """Return what counts towards the identity of a run whose code holds this classifier, such as a teacher."""
-        return [self.network, self.variables, self.class_names, [tuple(view) for view in self.views]]
+        margin = [self.config.test.margin] if self.config.test.margin else []
+        return [self.network, self.variables, self.class_names, [tuple(view) for view in self.views], *margin]
 
     def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:
         return list(self.predictions(images, top_k))

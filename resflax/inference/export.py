@@ -16,7 +16,7 @@ from resflax.models.network import Network, Variables
 from resflax.models.weights import read_safetensors, shaped_like
 from resflax.ops.arrays import Features, Images
 from resflax.runs.location import Location
-from resflax.training.evaluation import View, eval_step, show
+from resflax.training.evaluation import View, eval_step, is_unsure, show
 
 CHECKED_BATCHES = (1, 5)
 TOLERANCE = 1e-4
@@ -43,10 +43,14 @@ def export(classifier: Classifier, path: str | os.PathLike[str]) -> float:
     return error
 
 
-def answer(network: Network, views: list[View], variables: Variables, images: Images) -> Features:
-    """Compute the mean logits over the views, as `Evaluator` does, in one pure function."""
+def answer(network: Network, views: list[View], margin: float | None, variables: Variables, images: Images) -> Features:
+    """Compute the mean logits over the views, as `Evaluator` does, in one pure function. It takes every view anyway."""
     logits = eval_step(network, variables, jnp.concatenate([show(images, view) for view in views]))
-    return logits.reshape(len(views), len(images), -1).mean(axis=0) if len(views) > 1 else logits
+    if len(views) == 1:
+        return logits
+    logits = logits.reshape(len(views), len(images), -1)
+    plain, mean = logits[0], logits.mean(axis=0)
+    return jnp.where(is_unsure(plain, margin)[:, None], mean, plain) if margin else mean
 
 
 def as_safetensors(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarray]:
@@ -68,7 +72,7 @@ def as_onnx(classifier: Classifier, images: np.ndarray) -> tuple[bytes, np.ndarr
     network = build_network(classifier.config.model, len(classifier.class_names), export_ops(), jnp.float32)
     variables = shaped_like(classifier.variables, classifier.weights.arrays)
     metadata = {"class_names": json.dumps(classifier.class_names)} | classifier.preparation.metadata()
-    logits_of = functools.partial(answer, network, classifier.views, variables)
+    logits_of = functools.partial(answer, network, classifier.views, classifier.config.test.margin, variables)
     model = to_onnx(logits_of, classifier.image_shape, metadata, __version__)
     try:
         content = optimized(model).SerializeToString()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from resflax.config.loading import changed, checked, flatten
@@ -57,10 +58,12 @@ class Parent:
         if items is None or len(items["progress"]["history"]) != self.epochs:
             raise UserError(f"continue_from: the last checkpoint of {self.folder.path} is missing or damaged.")
         saved = dict(items["state"])
-        for name, like in by_name(template._replace(metric_sums={}, accumulated=None)).items():
+        for name, like in by_name(template._replace(metric_sums={}, accumulated=None, errors=None)).items():
             array = saved.get(name, saved.get(name.replace("average.", "variables.", 1)))
             if array is None or array.shape != like.shape:
                 remedy = "Keep the model's code, the optimiser's groups, and whether it has momentum and weight decay."
                 raise UserError(f"Cannot continue from {self.folder.path}: it has no {name} of this shape. {remedy}")
             saved[name] = array
+        if template.errors is not None:
+            saved.setdefault("errors", np.ones(template.errors.shape, template.errors.dtype))
         return items | {"state": saved}

@@ -95,20 +95,35 @@ def chunk_shapes(task: Task) -> Chunk:
     )
 
 
+def indices_of(task: Task, chunk: Chunk, step: jax.Array, part: jax.Array | None, places: PerExample) -> PerExample:
+    """Return the examples at `places` in the batch of `step`, or in one `part` of it."""
+    return chunk.order.ravel()[task.devices.shard_batch(row_of(task, chunk, step, part) * task.part_size + places)]
+
+
+def row_of(task: Task, chunk: Chunk, step: jax.Array, part: jax.Array | None) -> jax.Array:
+    """Return the number of this call of the step among the epoch's."""
+    return step % len(chunk.order) * task.config.train.accumulate + (0 if part is None else part)
+
+
 @jax.named_scope("batch")
-def get_batch(task: Task, scale: float, chunk: Chunk, hyper: Hyper, step: jax.Array, part: jax.Array | None) -> Batch:
-    """Fetch and augment the batch of `step`, or one `part` of it, and shrink its images to `scale`."""
-    keys, parts = StepKeys.of(hyper.seed, step, part), task.config.train.accumulate
-    row = step % len(chunk.order) * parts + (0 if part is None else part)  # Among the epoch's calls of the step.
-    order, size = chunk.order.ravel(), chunk.order.shape[1] // parts
+def get_batch(
+    task: Task, chunk: Chunk, hyper: Hyper, step: jax.Array, part: jax.Array | None, chosen: PerExample | None = None
+) -> Batch:
+    """Fetch, augment and resize the batch of `step`, or one `part` of it, or only the `chosen` places in that."""
+    keys, size = StepKeys.of(hyper.seed, step, part), task.part_size
 
     def fetch(key: jax.Array, shift: int) -> Batch:
         places = (jnp.arange(size) - shift) % size if shift else jnp.arange(size)  # A needless % costs a kernel.
-        indices = order[task.devices.shard_batch(row * size + places)]
-        images = jnp.roll(chunk.images[row % len(chunk.images)], shift, 0) if task.streams else chunk.images[indices]
+        places = places if chosen is None else jnp.roll(chosen, shift)
+        indices = indices_of(task, chunk, step, part, places)
+        if task.streams:
+            row = chunk.images[row_of(task, chunk, step, part) % len(chunk.images)]
+            images = jnp.roll(row, shift, 0) if chosen is None else row[places]
+        else:
+            images = chunk.images[indices]
         given = indices if chunk.given_indices is None else chunk.given_indices[indices]
         batch = task.augment(Batch(images, chunk.labels[indices], given), indices, key, step)
-        return batch._replace(images=task.devices.shard_batch(shrink(batch.images, scale)))
+        return batch._replace(images=task.devices.shard_batch(shrink(batch.images, task.phase.scale)))
 
     batch = fetch(keys.augment, 0)
     if not (task.config.augment.mixup or task.config.augment.cutmix):

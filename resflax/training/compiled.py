@@ -18,21 +18,30 @@ from resflax.models.weights import by_name
 from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
 from resflax.training import packing
-from resflax.training.batches import Chunk, chunk_shapes, first_chunk, get_batch
+from resflax.training.batches import Chunk, chunk_shapes, first_chunk, get_batch, indices_of
 from resflax.training.initialize import count_parameters, state_shapes
 from resflax.training.metrics import add_metrics
 from resflax.training.optimizers import require_rate_outside_state
+from resflax.training.phases import Phase
 from resflax.training.program import Program
-from resflax.training.state import Hyper, TrainState, next_part
-from resflax.training.step import objective_at, train_step
+from resflax.training.selection import choose, errors_of
+from resflax.training.state import Hyper, StepKeys, TrainState, next_part
+from resflax.training.step import objective_at, step_with_logits
 from resflax.training.task import Task, per_task
 
 
-def fetch_and_step(task: Task, state: TrainState, chunk: Chunk, hyper: Hyper, scale: float = 1.0) -> TrainState:
-    """Train on the next batch of `chunk`, and add its metrics to the epoch's."""
-    batch = get_batch(task, scale, chunk, hyper, state.step, next_part(state))
-    stepped, metrics = train_step(task, state, batch, hyper)
-    applied = (stepped.step - state.step) * task.config.train.batch_size
+def fetch_and_step(task: Task, state: TrainState, chunk: Chunk, hyper: Hyper) -> TrainState:
+    """Train on the next batch of `chunk`, or on its hardest examples, and add its metrics to the epoch's."""
+    step, part, chosen = state.step, next_part(state), None
+    offered = indices_of(task, chunk, step, part, jnp.arange(task.part_size))
+    if state.errors is not None and task.phase.hardest < 1:
+        chosen = choose(StepKeys.of(hyper.seed, step, part).selection, state.errors[offered], task.trained_per_part)
+    batch = get_batch(task, chunk, hyper, step, part, chosen)
+    stepped, metrics, logits = step_with_logits(task, state, batch, hyper)
+    if state.errors is not None:
+        trained = offered if chosen is None else offered[chosen]
+        stepped = stepped._replace(errors=state.errors.at[trained].set(errors_of(logits, chunk.labels[trained])))
+    applied = (stepped.step - step) * len(batch.images) * task.config.train.accumulate
     stepped = stepped._replace(metric_sums=add_metrics(state.metric_sums, metrics, len(batch.images), applied))
     return stop_counting_if_diverged(state, stepped)
 
@@ -56,7 +65,7 @@ def take_steps(task: Task, state: TrainState, chunk: Chunk, steps: range) -> Tra
 
     On a GPU it only queues them. A compiled loop would be slower, since XLA copies its condition to the host each time.
     """
-    program, (pack, unpack) = step_program(task, task.scale_at(steps.start)), packing_programs(task)
+    program, (pack, unpack) = step_program(task, task.phase_at(steps.start)), packing_programs(task)
     packed = pack(state)
     for _ in range(len(steps) * task.config.train.accumulate):
         packed = program(packed, chunk, task.hyper)
@@ -66,8 +75,8 @@ def take_steps(task: Task, state: TrainState, chunk: Chunk, steps: range) -> Tra
 
 
 def trace_steps(task: Task) -> list[Program]:
-    """Return the step for each size of image. Tracing runs the user's code, so this refuses what cannot train."""
-    return [step_program(task, scale) for scale in dict.fromkeys(task.scales())]
+    """Return the step for each phase. Tracing runs the user's code, so this refuses what cannot train."""
+    return [step_program(task, phase) for phase in dict.fromkeys(task.phases())]
 
 
 def compile_steps(task: Task) -> None:
@@ -82,19 +91,21 @@ def compile_steps(task: Task) -> None:
 
 def program_text(task: Task) -> str:
     """Return the last epoch's compiled step, in XLA's own notation."""
-    compiled = step_program(task, task.scale_at(task.total_steps)).compile()
+    compiled = step_program(task, task.phase_at(task.total_steps - 1)).compile()
     return (compiled.as_text() if compiled else "") or ""
 
 
 @per_task
-def step_program(task: Task, scale: float) -> Program:
-    with explaining_mistakes(task, scale):
+def step_program(task: Task, phase: Phase) -> Program:
+    with explaining_mistakes(task, phase.scale):
         require_rate_outside_state(state_shapes(task).optimizer)
-        step: Callable[..., Any] = functools.partial(fetch_and_step, scale=scale)
+        step: Callable[..., Any] = fetch_and_step
         if task.hardware.packs_state:
             step = functools.partial(packing.packed_step, step)
         example = step_input(task), chunk_shapes(task), task.hyper
-        return Program(functools.partial(step, task), example, task.hardware, task.devices, donate_argnums=0)
+        return Program(
+            functools.partial(step, task.during(phase)), example, task.hardware, task.devices, donate_argnums=0
+        )
 
 
 @per_task
@@ -135,7 +146,7 @@ def explaining_mistakes(task: Task, scale: float = 1.0) -> Iterator[None]:
         if not is_users_mistake(error):
             raise
         if scale != 1:
-            step_program(task, 1.0)  # If that fails too, the scale is not to blame.
+            step_program(task, Phase())  # If that fails too, the scale is not to blame.
             remedy = "Raise it or, in a CNN, set model.global_pool."
             raise UserError(f"The model fails at {scale} in train.scales. {remedy} {explain(error)}") from error
         raise UserError(f"The model, objective and optimiser cannot take a step: {explain(error)}") from error
@@ -158,7 +169,7 @@ def gradient_sizes_program(task: Task) -> Program:
     def sizes(variables: Variables, chunk: Chunk, hyper: Hyper) -> dict[str, jax.Array]:
         zero = jnp.zeros((), jnp.int32)
         state = TrainState(zero, variables, (), {})
-        batch = get_batch(task, 1.0, chunk, hyper, zero, zero if task.config.train.accumulate > 1 else None)
+        batch = get_batch(task, chunk, hyper, zero, zero if task.config.train.accumulate > 1 else None)
         grads = jax.grad(lambda params: objective_at(task, state, batch, hyper, params)[0])(state.params)
         return by_name(jax.tree.map(lambda gradient: jnp.sqrt(jnp.sum(gradient**2)), grads))
 

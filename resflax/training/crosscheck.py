@@ -25,7 +25,7 @@ TIMES_ROUNDING, SHARE_OF_CHANGE = 4, 0.03
 
 
 def disagreements(task: Task, reference: Task) -> list[str]:
-    """Take a step at each size of image with both tasks, and name the parts of the state that they change unalike."""
+    """Take a step in each phase with both tasks, and name the parts of the state that they change unalike."""
     compile_steps(task)
     random, state = np.random.default_rng(0), on_host(init_state(task))
     state = with_params(state, jax.tree.map(lambda weights: perturbed(weights, random), state.params))
@@ -35,9 +35,9 @@ def disagreements(task: Task, reference: Task) -> list[str]:
     def nudged(weights: np.ndarray) -> np.ndarray:
         return np.asarray(weights * random.normal(1, rounding, weights.shape), weights.dtype)
 
-    wrong, scales = [], task.scales()
-    for scale in dict.fromkeys(scales):
-        state = state._replace(step=jnp.int32(scales.index(scale) * task.steps_per_epoch))
+    wrong, phases = [], task.phases()
+    for phase in dict.fromkeys(phases):
+        state = state._replace(step=jnp.int32(phases.index(phase) * task.steps_per_epoch))
         found, expected = changes(task, state), changes(reference, state)
         others = [changes(reference, with_params(state, jax.tree.map(nudged, state.params))) for _ in range(NUDGES)]
         for name, change in expected.items():

@@ -68,6 +68,11 @@ class Logits(NamedTuple):
     """The mean over the views, which is the network's answer."""
 
 
+def is_unsure(logits: Any, margin: float) -> Any:
+    """Return True for each row whose two highest logits lie less than `margin` apart. It takes NumPy or JAX arrays."""
+    return (logits > logits.max(axis=1, keepdims=True) - margin).sum(axis=1) > 1
+
+
 def eval_step(network: Network, variables: Variables, images: Images) -> Features:
     return logits_in(network.apply(variables, images, train=False))
 
@@ -78,15 +83,15 @@ def eval_batch_size(hardware: Hardware, shape: Shape, trained_at_once: int) -> i
     return min(hardware.eval_batch_size, fitting, 4 * trained_at_once)
 
 
-def batch_from(images: Images, start: jax.Array, size: int) -> Images:
-    """Cut a batch from `start` on. Indices past the end repeat the last image."""
-    return images.at[start + jnp.arange(size)].get(mode="clip")
+def take(images: Images, indices: jax.Array) -> Images:
+    return images[indices]
 
 
 class Evaluator:
     """Computes a network's logits, `batch_size` images on each device at a time.
 
     Every view of every batch goes through one program, wherever the images lie. Another `step` may give other rows.
+    With a `margin`, only the images that the plain view leaves unsure get the others.
     """
 
     def __init__(
@@ -96,15 +101,17 @@ class Evaluator:
         devices: Devices,
         batch_size: int,
         views: Sequence[View] = (View(),),
+        margin: float | None = None,
         step: Callable[..., Features] = eval_step,
     ) -> None:
         self._batch_size, self._devices, self.views = batch_size, devices, views
+        self._margin = margin
         # A GPU multiplies float32 with only ten bits of each number unless it is told otherwise.
         self._precision = "highest" if jnp.dtype(network.dtype) == jnp.float32 else "default"
         placed = {"in_shardings": (devices.replicated, devices.batch_sharding), "out_shardings": devices.replicated}
         self._jitted, self._hardware = hardware.jit(functools.partial(step, network), **placed), hardware
         self._compiled: dict[int, jax.stages.Compiled] = {}
-        self._batch_from = jax.jit(batch_from, static_argnums=2, out_shardings=devices.batch_sharding)
+        self._take = jax.jit(take, out_shardings=devices.batch_sharding)
         self._show = jax.jit(show, static_argnums=1, out_shardings=devices.batch_sharding)
 
     def size_for(self, images: int) -> int:
@@ -116,35 +123,56 @@ class Evaluator:
         self, variables: Variables, images: Any, between: Callable[[], None] = lambda: None, size: int | None = None
     ) -> Logits:
         """Return the logits of `images` on the devices, in memory or on disk. Call `between` after each batch."""
-        size, count = size or self.size_for(len(images)), len(self.views)
+        size = size or self.size_for(len(images))
+        plain = self._summed(variables, images, np.arange(len(images)), self.views[:1], size, between)
+        if len(self.views) == 1:
+            return Logits(plain, plain)
+        mean = plain.copy()
+        if len(rows := self.with_views(plain)):
+            mean[rows] += self._summed(variables, images, rows, self.views[1:], size, between)
+            mean[rows] /= len(self.views)
+        return Logits(plain, mean)
 
-        def each_batch() -> Iterator[tuple[slice, View, jax.Array]]:
-            for start in range(0, len(images), size):
+    def with_views(self, plain: np.ndarray) -> np.ndarray:
+        """Return the indices of the images that get every view, given the logits of their plain one."""
+        return np.flatnonzero(is_unsure(plain, self._margin)) if self._margin else np.arange(len(plain))
+
+    def passes(self, logits: Logits) -> int:
+        """Count the forward passes that `logits` took."""
+        return len(logits.plain) + (len(self.views) - 1) * len(self.with_views(logits.plain))
+
+    def _summed(
+        self,
+        variables: Variables,
+        images: Any,
+        rows: np.ndarray,
+        views: Sequence[View],
+        size: int,
+        between: Callable[[], None],
+    ) -> np.ndarray:
+        """Return the logits of the images at `rows`, summed over `views`."""
+
+        def each_batch() -> Iterator[tuple[int, jax.Array]]:
+            for start in range(0, len(rows), size):
+                indices = rows.take(np.arange(start, start + size), mode="clip")  # The last image fills a short batch.
                 if isinstance(images, jax.Array):
-                    batch = self._batch_from(images, start, size)
+                    batch = self._take(images, indices.astype(np.int32))
                 else:
-                    batch = self._devices.put_sharded(images, np.arange(start, start + size).clip(max=len(images) - 1))
-                for view in self.views:
-                    shown = batch if view == View() else self._show(batch, view)
-                    yield slice(start, start + size), view, self._step(variables, shown)
+                    batch = self._devices.put_sharded(images, indices)
+                for view in views:
+                    yield start, self._step(variables, batch if view == View() else self._show(batch, view))
                     between()
 
-        found = None
+        total = None
         with jax.default_matmul_precision(self._precision):
             # Taking them in pairs keeps one batch ahead of the device, and no more.
             for current, _ in itertools.pairwise(itertools.chain(each_batch(), [None])):
                 assert current
-                rows, view, logits = current
-                if found is None:
-                    plain = np.empty((len(images), logits.shape[1]), logits.dtype)
-                    found = Logits(plain, plain if count == 1 else np.zeros_like(plain))
-                values = np.asarray(logits)[: len(found.plain[rows])]
-                if view == View():
-                    found.plain[rows] = values
-                if count > 1:
-                    found.mean[rows] += values
-        assert found
-        return Logits(found.plain, np.divide(found.mean, count, out=found.mean))
+                start, logits = current
+                total = np.zeros((len(rows), logits.shape[1]), logits.dtype) if total is None else total
+                total[start : start + size] += np.asarray(logits)[: len(rows) - start]
+        assert total is not None
+        return total
 
     def _step(self, variables: Variables, batch: Images) -> Features:
         if is_debugging():

@@ -54,6 +54,7 @@ def initial_state(task: Task, seed: jax.Array, images: Images, pretrained: Array
         metric_sums={},
         average=variables if train.average else None,
         accumulated=Accumulated.zero(variables["params"]) if train.accumulate > 1 else None,
+        errors=jnp.ones(len(task.data.train.labels)) if min(train.hardest) < 1 else None,
     )
 
 
@@ -81,7 +82,7 @@ def own_metrics(task: Task) -> list[str]:
         return []
 
     def metrics(state: TrainState, chunk: Any, hyper: Any) -> dict[str, Any]:
-        batch = get_batch(task, 1.0, chunk, hyper, state.step, next_part(state))
+        batch = get_batch(task, chunk, hyper, state.step, next_part(state))
         return dict(objective_at(task, state, batch, hyper, state.params)[1].metrics)
 
     return [*eval_shape(metrics, shapes_without_metrics(task), chunk_shapes(task), task.hyper)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
@@ -15,8 +16,11 @@ from resflax.errors import UserError
 from resflax.models.weights import by_name, shaped_like
 from resflax.training.muon import muon, muon_with_adam
 
-OptimizerAt = Callable[[jax.Array | float], optax.GradientTransformation]
-"""Makes the optimiser for one step from that step's rate. The rate is data, so changing it compiles nothing."""
+OptimizerAt = Callable[..., optax.GradientTransformation]
+"""Makes the optimiser for one step from that step's rate and, optionally, the rates of the groups that end early.
+
+The rates are data, so changing them compiles nothing.
+"""
 BUILT_IN: dict[str, Callable[..., Any]] = {"sgd": optax.sgd, "adam": optax.adam, "adamw": optax.adamw, "muon": muon}
 REST = ""
 """The group of the parameters that no pattern matches."""
@@ -32,7 +36,8 @@ def build_optimizer(optimizer: ConfigDict, only: str = "", scale_free: bool = Tr
     main = {key: optimizer.get(key, setting.default) for key, setting in GROUP.items()}
     single = functools.partial(single_optimizer, built_in=BUILT_IN | ({} if scale_free else {"muon": muon_with_adam}))
     if not (optimizer.groups or only):
-        return single(main)
+        whole = single(main)
+        return lambda rate, early=None: whole(rate)
     makers = {REST: single(main)}
     for pattern, group in optimizer.groups.items():
         # One optimiser's options mean nothing to another.
@@ -44,8 +49,9 @@ def build_optimizer(optimizer: ConfigDict, only: str = "", scale_free: bool = Tr
     def labels(params: optax.Params) -> Any:
         return shaped_like(params, groups_of(by_name(params), optimizer.groups, only))
 
-    def at(rate: jax.Array | float) -> optax.GradientTransformation:
+    def at(rate: jax.Array | float, early: Mapping[str, jax.Array] | None = None) -> optax.GradientTransformation:
         groups = {pattern: make(rate) for pattern, make in makers.items()}
+        groups |= {pattern: still_at_zero(makers[pattern](own), own) for pattern, own in (early or {}).items()}
         return optax.partition(groups, labels, mask_compatible_extra_args=True)
 
     return at
@@ -71,6 +77,16 @@ def single_optimizer(settings: Mapping[str, Any], built_in: Mapping[str, Callabl
     return at
 
 
+def still_at_zero(optimizer: optax.GradientTransformation, rate: jax.Array) -> optax.GradientTransformation:
+    """Leave the weights exactly as they are at a `rate` of zero. Muon, for one, would go on rescaling them."""
+
+    def masked(grads: optax.Updates, state: optax.OptState, params: Any = None, **extra: Any) -> Any:
+        updates, state = update(optimizer, grads, state, params, **extra)
+        return jax.tree.map(lambda change: jnp.where(rate == 0, 0, change), updates), state
+
+    return optax.GradientTransformationExtraArgs(optimizer.init, masked)
+
+
 def is_scale_free(model: ConfigDict) -> bool:
     """Return False for the built-in models in which no normalisation undoes the length of each layer's filters."""
     return model.name not in ("convnext", "vit") and model.normalization != "none"
@@ -93,11 +109,10 @@ def groups_of(names: Collection[str], patterns: Collection[str], only: str) -> d
     return groups | {name: FROZEN for name in names if only and name.rpartition(".")[0] != only}
 
 
-def trainable(tree: optax.Params, optimizer: ConfigDict, only: str = "") -> list[jax.Array]:
-    """Return the leaves of a tree of parameters or gradients, less those of frozen parameters."""
-    arrays = by_name(tree)
-    frozen = {FROZEN, *(pattern for pattern, group in optimizer.groups.items() if group.get("rate_scale") == 0)}
-    return [arrays[name] for name, group in groups_of(arrays, optimizer.groups, only).items() if group not in frozen]
+def frozen_among(names: Collection[str], optimizer: ConfigDict, only: str, ended: Collection[str]) -> set[str]:
+    """Return the names of the parameters that do not train, once the `ended` groups have stopped."""
+    frozen = {FROZEN, *ended, *(pattern for pattern, group in optimizer.groups.items() if group.get("rate_scale") == 0)}
+    return {name for name, group in groups_of(names, optimizer.groups, only).items() if group in frozen}
 
 
 def extra_arguments(

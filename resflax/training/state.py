@@ -32,6 +32,8 @@ class TrainState(NamedTuple):
     average: Variables | None = None
     """The exponential moving average (EMA) of `variables`, if the run keeps one."""
     accumulated: Accumulated | None = None
+    errors: jax.Array | None = None
+    """For `train.hardest`: how wrong the network was about each training example, when it last trained on it."""
 
     @property
     def params(self) -> optax.Params:
@@ -70,11 +72,12 @@ class StepKeys(NamedTuple):
     objective: jax.Array
     mixup_partner: jax.Array
     mixup_share: jax.Array
+    selection: jax.Array
 
     @classmethod
     def of(cls, seed: jax.Array, step: jax.Array, part: jax.Array | None) -> "StepKeys":
         key = jax.random.fold_in(RunKeys.of(seed).steps, step)
-        return cls(*jax.random.split(key if part is None else jax.random.fold_in(key, part), 4))
+        return cls(*jax.random.split(key if part is None else jax.random.fold_in(key, part), 5))
 
 
 def next_part(state: TrainState) -> jax.Array | None:

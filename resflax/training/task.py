@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import json
+import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import jax.numpy as jnp
@@ -14,7 +15,6 @@ from ml_collections import ConfigDict
 from resflax import hardware
 from resflax.config.loading import changed, flatten
 from resflax.config.settings import SETTINGS
-from resflax.data.augment import scaled_shape
 from resflax.data.dataset import Dataset, Split
 from resflax.data.files.undecoded import Undecoded
 from resflax.errors import UserError
@@ -29,7 +29,8 @@ from resflax.training.augmentation import Augmentation, build_augmentation
 from resflax.training.evaluation import Evaluator, eval_batch_size, views_of
 from resflax.training.losses import build_loss, class_weights
 from resflax.training.objective import Objective, build_objective
-from resflax.training.optimizers import OptimizerAt, build_optimizer, is_scale_free
+from resflax.training.optimizers import OptimizerAt, build_optimizer, frozen_among, is_scale_free
+from resflax.training.phases import Phase, phase_of
 from resflax.training.schedules import Schedule, build_schedule
 from resflax.training.state import Hyper
 
@@ -62,6 +63,8 @@ class Task:
     """The head's name if the body is frozen, and otherwise empty."""
     steps_per_epoch: int
     total_steps: int
+    phase: Phase = Phase()  # noqa: RUF009
+    """What a step is traced for. By default, whole batches at full size."""
     compiled: dict[Any, Any] = dataclasses.field(default_factory=dict)
     """What `per_task` keeps."""
 
@@ -88,21 +91,34 @@ class Task:
             }
         return copies[key]
 
-    def scale_at(self, step: int) -> float:
-        """Return the size of the training images at `step`, under progressive resizing."""
-        scales, epochs = self.config.train.scales, self.config.train.epochs
-        left = max(epochs - 1 - step // self.steps_per_epoch, 0)
-        return scales[-1 - left * len(scales) // epochs]  # Counted from the end, so that every run ends on the last.
+    def phase_at(self, step: int) -> Phase:
+        return phase_of(self.config, step // self.steps_per_epoch)
 
-    def scales(self) -> list[float]:
-        """Return the size of the training images in each epoch."""
-        return [self.scale_at(step) for step in range(0, self.total_steps, self.steps_per_epoch)]
+    def phases(self) -> list[Phase]:
+        """Return the phase of each epoch."""
+        return [phase_of(self.config, epoch) for epoch in range(self.config.train.epochs)]
 
-    def flops(self, epochs: int) -> int:
-        """Count three forward passes for each image trained on in `epochs`, and one for each view of the test set."""
-        images, test = self.steps_per_epoch * self.config.train.batch_size, self.config.test
-        training = 3 * images * sum(forward_flops(self, scale) for scale in self.scales()[:epochs])
-        return training + len(views_of(test.mirror, test.shift)) * len(self.data.test.labels) * forward_flops(self, 1.0)
+    def during(self, phase: Phase) -> Self:
+        return dataclasses.replace(self, phase=phase)
+
+    def frozen(self, names: Collection[str]) -> set[str]:
+        """Return those of all the parameters' `names` that do not train in this phase."""
+        return frozen_among(names, self.config.optimizer, self.only_trained_layer, self.phase.ended)
+
+    @property
+    def part_size(self) -> int:
+        """The examples that each call of the step is offered: a batch or, with gradient accumulation, a part of one."""
+        return self.config.train.batch_size // self.config.train.accumulate
+
+    @property
+    def trained_per_part(self) -> int:
+        """How many of those it trains on in this phase. Every device takes as many as the others."""
+        return self.devices.count * math.ceil(round(self.phase.hardest * self.part_size / self.devices.count, 6))
+
+    def examples_in(self, epoch: int) -> int:
+        """Count the examples that are trained on in `epoch`."""
+        parts = self.steps_per_epoch * self.config.train.accumulate
+        return parts * self.during(phase_of(self.config, epoch)).trained_per_part
 
 
 _on_devices: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -118,12 +134,6 @@ def per_task(function: Callable[Concatenate[Task, P], T]) -> Callable[Concatenat
         return task.compiled[key]
 
     return cached
-
-
-@per_task
-def forward_flops(task: Task, scale: float) -> int:
-    shape, classes = scaled_shape(task.data.image_shape, scale), len(task.data.class_names)
-    return sum(layer.flops for layer in (task.layers if scale == 1 else list_layers(task.network, shape, classes)))
 
 
 def compilation_key(config: ConfigDict) -> str:
@@ -159,7 +169,12 @@ def make_task(
     views = views_of(config.test.mirror, config.test.shift)
     size = eval_batch_size(device, data.image_shape, train.batch_size // train.accumulate // devices.count)
     evaluator = Evaluator(
-        build_network(config.model, classes, device.exact_ops, jnp.float32), device, devices, size, views
+        build_network(config.model, classes, device.exact_ops, jnp.float32),
+        device,
+        devices,
+        size,
+        views,
+        config.test.margin,
     )
     is_quick = jnp.dtype(device.dtype) == jnp.float32 and len(views) == 1
     is_large = sum(split.images.nbytes for split in data.splits().values()) > device.data_bytes

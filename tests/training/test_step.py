@@ -19,6 +19,7 @@ from resflax.training import packing
 from resflax.training.batches import first_chunk, shuffled_order
 from resflax.training.compiled import compile_steps, fetch_and_step, take_steps, trace_steps
 from resflax.training.evaluation import Evaluator, Metrics
+from resflax.training.flops import count_flops
 from resflax.training.initialize import init_state, reset_metrics, state_shapes
 from resflax.training.task import make_task
 from tests.helpers import DATA, RANDOM, assert_close, complete, configured, saved_state, stripes, task_for, tiny
@@ -232,9 +233,9 @@ def test_scales_share_the_epochs_end_on_the_last_and_count_in_the_flops():
             )
         )
 
-    assert [task(epochs).scales() for epochs in (1, 4)] == [[1], [0.5, 0.5, 1, 1]]
+    assert [[phase.scale for phase in task(epochs).phases()] for epochs in (1, 4)] == [[1], [0.5, 0.5, 1, 1]]
     small, full = (2 * (side * side * 9 * 4 + 4 * 3) for side in (4, 8))
-    assert task(4).flops(4) == 3 * 96 * 2 * (small + full) + 37 * full
+    assert count_flops(task(4), 4, 37) == 3 * 96 * 2 * (small + full) + 37 * full
 
 
 def test_a_model_that_needs_one_size_is_told_how_to_take_scales():
