@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from resflax.config import release as release  # It notes the source on disk now, before any of that is loaded.
 
 if TYPE_CHECKING:
+    from resflax.analysis.comparison import compare as compare
     from resflax.config.loading import default_config as default_config
     from resflax.config.loading import get_config as get_config
     from resflax.config.studies import Study as Study
@@ -37,6 +38,7 @@ _MODULES = {
     "batches": "own_loop",
     "build_task": "own_loop",
     "check_gradient": "ops.checks.check",
+    "compare": "analysis.comparison",
     "default_config": "config.loading",
     "get_config": "config.loading",
     "init_state": "training.initialize",

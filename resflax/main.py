@@ -75,6 +75,12 @@ def run_report(flags: argparse.Namespace) -> None:
     report.main(flags.workdir, permission_from(flags))
 
 
+def run_compare(flags: argparse.Namespace) -> None:
+    from resflax.cli import compare
+
+    compare.main(flags.paths, flags.workdir)
+
+
 def run_evaluate(flags: argparse.Namespace) -> None:
     from resflax.cli import evaluate
 
@@ -120,6 +126,7 @@ COMMANDS = {
     "gradcheck": run_gradcheck,
     "study": run_study,
     "report": run_report,
+    "compare": run_compare,
     "evaluate": run_evaluate,
     "predict": run_predict,
     "export": run_export,

@@ -3,7 +3,8 @@
 import functools
 import io
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, ParamSpec
 
 from matplotlib import font_manager, rc_context, rcParamsDefault
 from matplotlib.axes import Axes
@@ -17,6 +18,7 @@ MARKERS = "os^Dv"
 STYLE = {
     "font.size": 10,
     "text.parse_math": False,  # A name with two dollar signs is still a name.
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
@@ -33,13 +35,40 @@ def chart(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
     @functools.wraps(draw)
     def as_png(*args: P.args, **kwargs: P.kwargs) -> bytes:
-        defaults = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
-        file = io.BytesIO()
-        with rc_context(defaults | STYLE):  # type: ignore[arg-type, operator]
-            draw(*args, **kwargs).savefig(file, format="png", dpi=130)
-        return file.getvalue()
+        with report_style():
+            return saved(draw(*args, **kwargs), format="png", dpi=130)
 
     return as_png
+
+
+class PaperChart(NamedTuple):
+    png: bytes
+    pdf: bytes
+
+
+def paper_chart(draw: Callable[P, Figure]) -> Callable[P, PaperChart]:
+    """Like `chart`, with a PDF file too."""
+
+    @functools.wraps(draw)
+    def as_files(*args: P.args, **kwargs: P.kwargs) -> PaperChart:
+        with report_style():
+            figure = draw(*args, **kwargs)
+            png = saved(figure, format="png", dpi=130)
+            figure.set_layout_engine("none")  # The layout has been worked out, which takes most of the time.
+            return PaperChart(png, saved(figure, format="pdf", metadata={"CreationDate": None}))
+
+    return as_files
+
+
+def report_style() -> AbstractContextManager[None]:
+    defaults = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
+    return rc_context(defaults | STYLE)  # type: ignore[arg-type, operator]
+
+
+def saved(figure: Figure, **options: Any) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, **options)
+    return file.getvalue()
 
 
 def line_style(index: int) -> dict[str, Any]:

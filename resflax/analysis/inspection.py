@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 
 import flax.linen as nn
 import jax
@@ -49,6 +50,7 @@ def gather_details(
         inside["mistake_maps"] = inside["mistake_maps"][: len(predicted["mistakes"])]
     return {
         "split": np.array(split),
+        "split_sha256": np.array(examples.add_to(hashlib.sha256()).hexdigest()),
         **predicted,
         "example": examples.images[0],
         "example_logits": logits[0],

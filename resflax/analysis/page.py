@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from resflax.analysis.charts import PaperChart
 from resflax.runs.location import Location
 
 
@@ -16,7 +17,7 @@ def write_page(folder: Location, template: str, pictures: dict[str, bytes], **co
     """Render `template` with `pictures`, which are PNG files by name. All text is escaped, so no name is markup."""
     figures = folder / "figures"
     for stale in set(figures.names()) - {f"{name}.png" for name in pictures}:
-        if stale.startswith(("mistake-", "differences.png")):
+        if stale.startswith(("mistake-", "differences.")):
             (figures / stale).remove()
     for name, png in pictures.items():
         (figures / f"{name}.png").write(png)
@@ -29,3 +30,10 @@ def write_page(folder: Location, template: str, pictures: dict[str, bytes], **co
         lstrip_blocks=True,
     )
     (folder / "report.html").write(templates.get_template(template).render(pictures=inline, **context))
+
+
+def write_paper_page(folder: Location, template: str, charts: dict[str, PaperChart], **context: Any) -> None:
+    """Like `write_page`, with each chart in `figures/` as a PDF file too."""
+    write_page(folder, template, {name: chart.png for name, chart in charts.items()}, **context)
+    for name, chart in charts.items():
+        (folder / "figures" / f"{name}.pdf").write(chart.pdf)

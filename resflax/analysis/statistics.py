@@ -41,3 +41,14 @@ def verdict(interval: list[float] | None) -> str:
     if interval is None:
         return "too few seeds to tell"
     return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "cannot be told from noise"
+
+
+def paired_by_image(right: np.ndarray, baseline_right: np.ndarray) -> dict[str, Any]:
+    """Compare two models by which of the same images each gets right, with McNemar's exact test.
+
+    Only the images on which they disagree tell them apart. If neither were better, each would be a coin's toss.
+    """
+    gained, lost = int(np.sum(right & ~baseline_right)), int(np.sum(baseline_right & ~right))
+    p_value = float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0
+    found = "cannot be told from noise" if p_value >= 1 - CONFIDENCE else "better" if gained > lost else "worse"
+    return {"mean": (gained - lost) / len(right), "gained": gained, "lost": lost, "p_value": p_value, "verdict": found}

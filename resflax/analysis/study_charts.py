@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from resflax.analysis.charts import by_epoch, chart, drawable, line_style
+from resflax.analysis.charts import by_epoch, drawable, line_style, paper_chart
 from resflax.runs.folder import Row
 
 LONGEST_NAME = 44
@@ -30,7 +30,7 @@ def band(axes: Axes, index: int, by_seed: np.ndarray, middle: np.ndarray) -> Non
     axes.plot(x, middle, markevery=len(x) // 15 + 1, **style)
 
 
-@chart
+@paper_chart
 def curves(histories: dict[str, list[list[Row]]], split: str) -> Figure:
     """Plot accuracy on the training set and on `split`, from the history of each variant's finished seeds."""
     figure = with_legend(list(histories), 3.8)
@@ -46,7 +46,7 @@ def curves(histories: dict[str, list[list[Row]]], split: str) -> Figure:
     return figure
 
 
-@chart
+@paper_chart
 def differences(variants: list[dict[str, Any]], metric: str) -> Figure:
     figure = Figure((10, 1.1 + 0.36 * (len(variants) - 1)))
     axes, names = figure.subplots(), drawable([variant["variant"] for variant in variants], LONGEST_NAME)
@@ -63,7 +63,7 @@ def differences(variants: list[dict[str, Any]], metric: str) -> Figure:
     return figure
 
 
-@chart
+@paper_chart
 def gradients(sizes: dict[str, list[np.ndarray]]) -> Figure:
     """Plot gradient norms by layer, from an array for each finished seed with those at the start and the end."""
     figure = with_legend(list(sizes), 3.8)

@@ -1,10 +1,11 @@
-"""A study's `results.json` and its report."""
+"""A study's `results.json`, its tables and its report."""
 
 import urllib.parse
 
 from resflax.analysis import study_charts
-from resflax.analysis.page import write_page
+from resflax.analysis.page import write_paper_page
 from resflax.analysis.results import Manifest, Results, collect
+from resflax.analysis.tables import as_csv, as_latex
 from resflax.analysis.wording import conclusions, results_table
 from resflax.runs.details import load_details
 from resflax.runs.folder import RunFolder
@@ -12,7 +13,7 @@ from resflax.runs.location import Location
 
 
 def write_study_report(folder: Location, manifest: Manifest) -> Results:
-    """Bring both files up to date, and return the results."""
+    """Bring the files up to date, and return the results."""
     written, results = None, collect(folder, manifest)
     while results != written:  # Another shard may finish meanwhile, and its files must not be replaced by older ones.
         (folder / "results.json").write_json(results)
@@ -37,7 +38,9 @@ def write(folder: Location, manifest: Manifest, results: Results) -> None:
         shown["differences"] = study_charts.differences(results["variants"], results["metric"])
     if any(size.size for seeds in sizes.values() for size in seeds):
         shown["gradients"] = study_charts.gradients(sizes)
-    write_page(
+    (folder / "results.csv").write(as_csv(results))
+    (folder / "results.tex").write(as_latex(results_table(results)))
+    write_paper_page(
         folder,
         "study.html",
         shown,

@@ -29,6 +29,7 @@ COMMANDS = {
     "gradcheck": ("compare the model's hand-derived gradients with jax.grad's", "config overrides workdir"),
     "study": ("train every variant of a study with every seed, and compare them", "config overrides workdir shard"),
     "report": ("rebuild report.html for a run or a study", "workdir trust_code config"),
+    "compare": ("compare the runs in each PATH: their settings, curves and test answers", "paths workdir"),
 }
 """What each command does, and the flags that it takes."""
 REQUIRED = {
@@ -37,6 +38,7 @@ REQUIRED = {
     "predict": "workdir paths",
     "export": "workdir output",
     "report": "workdir",
+    "compare": "paths",
 }
 
 

@@ -28,6 +28,14 @@ class Split(NamedTuple):
         """For images from files: a number for each, which its copies share."""
         return self.images.digests if isinstance(self.images, Files) else None
 
+    def add_to(self, digest: "hashlib._Hash") -> "hashlib._Hash":
+        """Add the images and labels, in order, to a hash."""
+        for array in (self.images if self.digests is None else self.digests, self.labels):
+            digest.update(np.ascontiguousarray(array).data)
+        if isinstance(self.images, Undecoded):
+            digest.update(self.images.sampled_content())
+        return digest
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
@@ -59,10 +67,7 @@ class Dataset:
         digest = hashlib.sha256()
         for name, split in self.splits().items():
             digest.update(f"{name}{split.images.shape}".encode())
-            for array in (split.images if split.digests is None else split.digests, split.labels):
-                digest.update(np.ascontiguousarray(array).data)
-            if isinstance(split.images, Undecoded):
-                digest.update(split.images.sampled_content())
+            split.add_to(digest)
         if any(isinstance(x, Files) and (x.traits & BY_RULE).any() for x, _ in self.splits().values()):
             rule = self.preparation and [part for part in self.preparation if part is not None]
             digest.update(json.dumps(rule, sort_keys=True).encode())
