@@ -94,6 +94,9 @@ def pieces(
         yield "accuracy/resnet20", partial(commands.train, cache, "resnet20", *source)
         tests = GPU_TESTS[:1] if rehearse else GPU_TESTS
         yield "tests", lambda: commands.python(cache, "-m", "pytest", "-q", *tests)["output"].splitlines()[-1]
+    if torch := pythons.get("torch"):
+        seeds = 5 if machine["gpu"] else 1
+        yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *fast)
     yield "profile/resnet30", partial(commands.probe, cache, "profile", first)
     yield from options(first if gpu else second)
     if gpu:

@@ -149,6 +149,13 @@ def folder_tables(results: Results) -> Iterator[str]:
     yield table("**Streaming**", ["Images", "Data, MiB", "Peak memory, MiB", "Training images/s"], rows)
 
 
+def record_rows(results: Results) -> Iterator[list[str]]:
+    if race := results.get("record race"):
+        for name, run in (("`cifar10_fast`", race), ("The record's recipe, in PyTorch at its best", race["record"])):
+            lead = "" if run is race else f" ({run['seconds'] / race['seconds']:.2f}x)"
+            yield [name, str(race["seeds"]), f"{run['seconds']:,.1f}{lead}", f"{run['test_accuracy']:.2%}"]
+
+
 def study_table(name: str, study: Results) -> str:
     header, *rows = results_table(study)
     return table(f"**`resflax study --config={name}`**", header, rows)
@@ -161,6 +168,7 @@ def section(results: Results) -> str:
         f"### {title(machine)}",
         f"A large matrix product peaks at {machine['peak_flops'] / 1e9:,.0f} GFLOP/s in {machine['precision']}.",
         *speed_tables(results),
+        table("**CIFAR-10 by the record's clock**", ["", "Seeds", "Seconds", "Test accuracy"], record_rows(results)),
         table("**Whole process, seconds**", ["", "Cold", "Warm"], process_rows(results)),
         *folder_tables(results),
         table("**Each option's training speed, against the default**", ["", "Speed"], option_rows(results)),
