@@ -1,5 +1,5 @@
 # `make train` and `make test` create the environment on first use.
-PYTHON ?= python3
+PYTHON ?= $(shell sh launch/newest_python.sh)
 VENV ?= .venv
 # Set these to add extras, or to pass flags: make train ARGS=--config=resnet30
 EXTRAS ?=
