@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from exercises.cases import PROBLEMS
-from exercises.check import check, load
+from exercises.check import builds_on, check, load
 from exercises.train import train
 
 CNN = "p10_cnn"
@@ -18,6 +18,9 @@ def report(answers: Path, problems: list[str]) -> bool:
         faults = dict(check(answers, problem))
         solved += not any(faults.values())
         print(f"{problem}.py", *(f"  {name}: {fault or 'Right.'}" for name, fault in faults.items()), sep="\n")
+        for earlier in builds_on(answers, problem) if any(faults.values()) else ():
+            if any(fault for _, fault in check(answers, earlier)):
+                print(f"  It imports from {earlier}.py, which does not pass yet. That may be the cause.")
     print(f"Solved {solved} of {len(problems)}.")
     return solved == len(problems)
 
@@ -28,11 +31,12 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("what", nargs="*", help="the problems' numbers (default: all), or `train`")
     parser.add_argument("--answers", type=Path, default=Path(__file__).parent / "problems", help="a folder of answers")
     flags = parser.parse_args(argv)
-    if not flags.answers.is_dir():
-        parser.error(f"{flags.answers} is not a folder")
+    if missing := [problem for problem in PROBLEMS if not (flags.answers / f"{problem}.py").is_file()]:
+        parser.error(f"{flags.answers} has no {missing[0]}.py. Give a copy of the folder `problems`")
     if flags.what == ["train"]:
         if not report(flags.answers, [CNN]):
             return 1
+        print("Training should take under a minute. If it is slower, look for a loop over images or pixels.")
         train(load(flags.answers, CNN))
         return 0
     if unknown := [word for word in flags.what if word.lstrip("0") not in numbered]:

@@ -56,7 +56,7 @@ def attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
 
 
 ANY = "random numbers"
-ELEMENTS = {ANY: (normal(3, 5),), "images with exact zeros": (normal(2, 3, 4, 2).round(),)}
+ELEMENTS = {ANY: (normal(3, 5),), "exact zeros": (normal(2, 3, 4, 2).round(),)}
 POOLING = {
     "windows that fill the image": (normal(2, 4, 6, 3), 2),
     "rows and columns left over": (normal(2, 7, 8, 2), 3),

@@ -2,6 +2,8 @@
 
 import copy
 import importlib
+import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -34,9 +36,10 @@ def check(answers: Path, problem: str) -> Iterator[tuple[str, str | None]]:
         for ending, trial in trials.items():
             name, fault, case = function.name + ending, None, ""
             try:
-                answer = getattr(load(answers, problem), name)
+                if (answer := getattr(load(answers, problem), name, None)) is None:
+                    raise WrongAnswerError("The file has no function of this name.")
                 for description, arguments in function.cases.items():
-                    case = f"With {description}, {shapes_of(arguments)}: "
+                    case = f"With {description} ({shapes_of(answer, arguments)}): "
                     trial(answer, function, arguments)
             except WrongAnswerError as error:
                 fault = f"{case}{error}"
@@ -76,9 +79,9 @@ def called(answer: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     copies = copy.deepcopy(arguments)
     with np.errstate(all="ignore"), jax.enable_x64(True):
         result = answer(*copies)
-    for place, (before, after) in enumerate(zip(arguments, copies, strict=True), 1):
+    for name, before, after in zip(inspect.signature(answer).parameters, arguments, copies, strict=False):
         if not np.array_equal(before, after):
-            raise WrongAnswerError(f"it changes its argument number {place}, which the caller still needs.")
+            raise WrongAnswerError(f"it changes `{name}` in place, and the caller still needs that.")
     return result
 
 
@@ -88,9 +91,15 @@ def require(results: dict[str, tuple[Any, np.ndarray]]) -> None:
         raise WrongAnswerError(" ".join(fault or f"{name} is right." for name, fault in faults.items()))
 
 
-def shapes_of(arguments: tuple[Any, ...]) -> str:
-    shapes = [str(x.shape) for x in arguments if isinstance(x, np.ndarray)]
-    return f"of shape{'s' if len(shapes) > 1 else ''} {', '.join(shapes)}"
+def shapes_of(answer: Callable[..., Any], arguments: tuple[Any, ...]) -> str:
+    named = zip([*inspect.signature(answer).parameters][-len(arguments) :], arguments, strict=False)
+    return ", ".join(f"{name} {'x'.join(map(str, x.shape))}" for name, x in named if isinstance(x, np.ndarray))
+
+
+def builds_on(answers: Path, problem: str) -> list[str]:
+    """Return the earlier problems that an answer mentions, as its imports do."""
+    mentioned = re.findall(r"p\d\d_\w+", (answers / f"{problem}.py").read_text(errors="replace"))
+    return [other for other in PROBLEMS if other in mentioned and other < problem]
 
 
 def own_line(error: Exception, answers: Path) -> str:

@@ -29,11 +29,15 @@ def differs(found: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def place_of(wrong: np.ndarray) -> str:
     if wrong.all():
-        return "everywhere" if wrong.ndim else "as a whole"
+        return "everywhere" if wrong.ndim else "here"
     text = f"in {wrong.sum()} of its {wrong.size} places, first at {np.argwhere(wrong)[0].tolist()}"
     for axis, length in enumerate(wrong.shape):
         indices = np.unique(np.nonzero(wrong)[axis]).tolist()
-        text += f", and along axis {axis} only at {indices}" if wrong.ndim > 1 and len(indices) < length else ""
+        text += (
+            f", and only where index {axis} is {' or '.join(map(str, indices))}"
+            if wrong.ndim > 1 and len(indices) <= min(length / 2, 4)
+            else ""
+        )
     return text
 
 
@@ -42,7 +46,7 @@ def pattern_of(found: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> str:
     if not found[wrong].any():
         return " It is zero there, and should not be."
     if not right[wrong].any():
-        return " Nothing should arrive there."
+        return " It should be zero there."
     if not differs(-found, right).any():
         return " Its sign is reversed."
     if found.size > 1 and not differs(np.sort(found, axis=None), np.sort(right, axis=None)).any():

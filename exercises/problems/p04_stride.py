@@ -1,10 +1,11 @@
 """4. Stride and padding.
 
-Padding puts so many zeros on all four sides of each image. A stride of t then moves the filter t pixels at a time:
+Each image gets a border of zeros, `padding` wide. A stride of t then moves the filter t pixels at a time:
 
     y[n, i, j, k] = sum over r, s, c of  padded[n, t * i + r, t * j + s, c] * w[r, s, c, k]
 
-The filter stops wherever it fits whole, so the last rows and columns may never be reached. The padding may be 0.
+There is an output only where the whole filter fits, so the last rows and columns may never be reached. The padding may
+be 0.
 
 One way is to see this as three steps: pad, convolve as in problem 3, and keep some of the outputs. Then work out the
 backward of each step, and take them in reverse.

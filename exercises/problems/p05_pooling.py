@@ -1,7 +1,7 @@
 """5. Pooling.
 
-Pooling cuts each channel of an image into squares of `window` by `window` pixels, and keeps one number from each: its
-mean or its largest. Rows and columns that are left over at the bottom and right are dropped.
+Pooling cuts each channel of an image into squares of `window` by `window` pixels that do not overlap, and keeps one
+number from each: its mean or its largest. Rows and columns left over at the bottom and right are dropped.
 
 Equal values are common after a ReLU. Where several pixels tie for the largest, the first in reading order is the
 winner, and the others are treated as losers.

@@ -8,7 +8,7 @@ Both convolutions are 3x3, with a stride of 1 and a padding of 1. To keep the ar
 scale of ones and a bias of zeros.
 
 Build both passes from your earlier answers. The backward must first run the forward again, for each layer's input.
-Afterwards, look at your dx. What is left of it if the branch passes back almost nothing?
+Notice that one term of your dx passes through no weights. That is why deep residual networks can train.
 """
 
 import numpy as np

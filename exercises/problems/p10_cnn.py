@@ -4,6 +4,7 @@ The tutorial CNN has one convolution, as in problem 3, and one dense layer with 
 
     images -> convolution by filters -> tanh -> dropout at a rate of 0.5 -> flatten -> dense by head -> cross-entropy
 
+The shapes are images (N, H, W, C), filters (R, S, C, K), head (features, classes) and labels (N,).
 To flatten is to reshape each example to one row. `keep` is dropout's draw, shaped like the convolution's output.
 
 Once this problem passes, `python -m exercises train` trains the network on 1,000 handwritten digits, with your
@@ -38,5 +39,5 @@ def loss_backward(
 
 
 def sgd_step(weights: Array, gradient: Array, rate: float) -> Array:
-    """Return the weights after one step of gradient descent."""
+    """Return the weights after one step of gradient descent, at the learning rate `rate`."""
     raise NotImplementedError

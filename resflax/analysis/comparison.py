@@ -1,5 +1,7 @@
 """Runs side by side: the settings that differ, the curves together, and a paired test on the test images."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -9,6 +11,7 @@ from resflax.analysis import study_charts
 from resflax.analysis.notebook import images, paragraphs
 from resflax.analysis.page import write_paper_page
 from resflax.analysis.statistics import paired_by_image
+from resflax.analysis.wording import as_table, shown
 from resflax.config.loading import as_json
 from resflax.config.settings import SETTINGS, with_defaults
 from resflax.errors import UserError
@@ -40,7 +43,7 @@ class Comparison(dict[str, Any]):
 
     def tables(self) -> list[Table]:
         names = [run["name"] for run in self["runs"]]
-        settings = [["setting", *names], *([key, *map(str, values)] for key, values in self["settings"].items())]
+        settings = [["setting", *names], *([key, *map(briefly, values)] for key, values in self["settings"].items())]
         return [settings, scores_table(self["runs"])] if self["settings"] else [scores_table(self["runs"])]
 
     def __str__(self) -> str:
@@ -62,8 +65,7 @@ def compare(runs: Iterable[str | os.PathLike[str]], workdir: Workdir = None) -> 
     comparison = Comparison(format_version=FORMAT_VERSION, runs=rows, settings=differing(loaded), notes=notes_on(rows))
     (folder / MANIFEST).write_json(comparison)
     histories = {name: [run.history] if run.history else [] for name, run in zip(names, loaded, strict=True)}
-    scored = [key.removesuffix("_loss") for run in loaded for row in run.history[:1] for key in row]
-    charts = {"curves": study_charts.curves(histories, max(("test", "validation"), key=scored.count))}
+    charts = {"curves": study_charts.curves(histories)}
     write_paper_page(folder, "comparison.html", charts, title="Comparison", tables=comparison.tables(), **comparison)
     comparison.workdir, comparison.charts = str(folder), [chart.png for chart in charts.values()]
     return comparison
@@ -71,9 +73,14 @@ def compare(runs: Iterable[str | os.PathLike[str]], workdir: Workdir = None) -> 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
     folder = RunFolder(Location.of(path))
-    if (record := folder.record()) is None:
+    if (folder.path / "study.json").is_file():
+        raise UserError(f"{folder.path} holds a study. Give runs from {folder.path / 'runs'}.")
+    if not (folder.path / "config.json").is_file() or (record := folder.record()) is None:
         raise UserError(f"There is no run in {folder.path}. Give the folder that `train` named.")
-    return Run(str(folder.path), record, folder.summary() or {}, folder.history(), load_details(folder.path))
+    details: Details = {}
+    with contextlib.suppress(UserError):  # The notes then say that the run has no paired test, and why.
+        details = load_details(folder.path)
+    return Run(str(folder.path), record, folder.summary() or {}, folder.history(), details)
 
 
 def short_names(folders: list[str]) -> list[str]:
@@ -91,6 +98,8 @@ def differing(runs: list[Run]) -> dict[str, list[Any]]:
     def parts(record: Record) -> dict[str, Any]:
         settings = {key: value for key, value in with_defaults(record["settings"]).items() if SETTINGS[key].identity}
         others = {key: value for key, value in identity.identity(record).items() if key not in SETTINGS}
+        for pattern, group in settings.pop("optimizer.groups").items():
+            settings |= {f"optimizer.groups[{pattern}].{key}": value for key, value in group.items()}
         return as_json(settings) | {key: identity.digest(value)[:8] for key, value in others.items()}
 
     found = [parts(run.record) for run in runs]
@@ -98,8 +107,17 @@ def differing(runs: list[Run]) -> dict[str, list[Any]]:
     return {key: each for key, each in values.items() if any(value != each[0] for value in each)}
 
 
+def briefly(value: Any) -> str:
+    """Write a setting's value, with a long list's repeats counted: 0.5 x3, 1.0 x9."""
+    if not (isinstance(value, list) and len(value) > 4):
+        return str(value)
+    runs = [(item, len([*repeats])) for item, repeats in itertools.groupby(value)]
+    return ", ".join(f"{item} x{count}" if count > 1 else str(item) for item, count in runs)
+
+
 def scores_of(run: Run, baseline: Run) -> dict[str, Any]:
-    scores = {key: run.summary.get(key) for key in ("test_accuracy", "test_examples", "train_seconds")}
+    known = run.summary or {"train_seconds": run.history[-1]["train_seconds"] if run.history else None}
+    scores = {key: known.get(key) for key in ("validation_accuracy", "test_accuracy", "test_examples", "train_seconds")}
     difference, obstacle = None, None if run is baseline else obstacle_to_pairing(run, baseline)
     if run is not baseline and not obstacle:
         difference = paired_by_image(*(each.details["predicted"] == each.details["labels"] for each in (run, baseline)))
@@ -114,32 +132,29 @@ def obstacle_to_pairing(run: Run, baseline: Run) -> str | None:
         if not each.summary["test_examples"]:
             return f"{subject} has no test set"
         if "predicted" not in each.details:
-            return f"{subject} has no details.npz, which holds its answers"
+            return f"{subject} lacks a readable details.npz, which holds its answers"
     same_data = run.record["data_fingerprint"] == baseline.record["data_fingerprint"]
     same_test = str(run.details.get("split_sha256", "")) == str(baseline.details.get("split_sha256"))
     return None if same_data or same_test else "the two are not known to have the same test images"
 
 
 def scores_table(runs: list[dict[str, Any]]) -> Table:
-    def row(run: dict[str, Any]) -> list[str]:
-        difference, is_scored = run["difference"], run["test_accuracy"] is not None
-        cells = [run["name"], str(run["epochs"]), f"{run['test_accuracy']:.2%}" if is_scored else ""]
-        cells += ["" if run["train_seconds"] is None else f"{run['train_seconds']:,.1f}"]
-        if not difference:
-            return [*cells, "", "", "", "", "not paired" if run["unpaired"] else "baseline"]
-        counts = [f"{difference[key]:,}" for key in ("gained", "lost")]
-        return [
-            *cells,
-            f"{100 * difference['mean']:+.2f}",
-            *counts,
-            f"{difference['p_value']:.2g}",
-            difference["verdict"],
-        ]
+    def row(run: dict[str, Any]) -> dict[str, str]:
+        difference = run["difference"] or {}
+        return {
+            "run": run["name"],
+            "epochs": str(run["epochs"]),
+            "train seconds": shown(run["train_seconds"], ",.1f"),
+            "validation accuracy": shown(run["validation_accuracy"], ".2%"),
+            "test accuracy": shown(run["test_accuracy"], ".2%"),
+            "test images": shown(run["test_examples"], ","),
+            "difference": shown(difference.get("mean"), "+.2f", 100),
+            **{key: shown(difference.get(key), ",") for key in ("gained", "lost")},
+            "p": shown(difference.get("p_value"), ".2g"),
+            "verdict": difference.get("verdict", "not paired" if run["unpaired"] else "baseline"),
+        }
 
-    return [
-        ["run", "epochs", "test accuracy", "train seconds", "difference", "gained", "lost", "p", "verdict"],
-        *map(row, runs),
-    ]
+    return as_table([row(run) for run in runs])
 
 
 def notes_on(runs: list[dict[str, Any]]) -> list[str]:

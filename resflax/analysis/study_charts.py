@@ -31,17 +31,21 @@ def band(axes: Axes, index: int, by_seed: np.ndarray, middle: np.ndarray) -> Non
 
 
 @paper_chart
-def curves(histories: dict[str, list[list[Row]]], split: str) -> Figure:
-    """Plot accuracy on the training set and on `split`, from the history of each variant's finished seeds."""
-    figure = with_legend(list(histories), 3.8)
-    left, right = figure.subplots(1, 2, sharey=True)
-    for axes, part in ((left, "train"), (right, split)):
+def curves(histories: dict[str, list[list[Row]]]) -> Figure:
+    """Plot accuracy on each split that was scored, from the history of each variant's finished seeds."""
+    figure, titles = (
+        with_legend(list(histories), 3.8),
+        {"train": "Training", "validation": "Validation", "test": "Test"},
+    )
+    logged = {key for seeds in histories.values() if seeds for key in seeds[0][0]}
+    splits = [split for split in titles if split == "train" or f"{split}_accuracy" in logged]
+    for axes, part in zip(figure.subplots(1, len(splits), sharey=True, squeeze=False)[0], splits, strict=True):
         for index, seeds in enumerate(histories.values()):
             if seeds and f"{part}_accuracy" in seeds[0][0]:
                 epochs = min(map(len, seeds))  # Seeds may stop early, each at its own epoch.
                 by_seed = np.array([[100 * row[f"{part}_accuracy"] for row in history[:epochs]] for history in seeds])
                 band(axes, index, by_seed, by_seed.mean(axis=0))
-        by_epoch(axes, f"{'Training' if part == 'train' else part.capitalize()} accuracy, %")
+        by_epoch(axes, f"{titles[part]} accuracy, %")
         axes.tick_params(labelleft=True)
     return figure
 

@@ -32,8 +32,8 @@ def write(folder: Location, manifest: Manifest, results: Results) -> None:
         name: [found["gradient_sizes"] for found in details[name] if "gradient_sizes" in found] for name in details
     }
     shown = {}
-    if rows := [seeds[0][0] for seeds in histories.values() if seeds]:
-        shown["curves"] = study_charts.curves(histories, "test" if "test_loss" in rows[0] else "validation")
+    if any(histories.values()):
+        shown["curves"] = study_charts.curves(histories)
     if any(variant["difference"] and variant["difference"]["pairs"] for variant in results["variants"]):
         shown["differences"] = study_charts.differences(results["variants"], results["metric"])
     if any(size.size for seeds in sizes.values() for size in seeds):

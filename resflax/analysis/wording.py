@@ -70,11 +70,18 @@ def command_for(saved: Mapping[str, Any]) -> str:
     return shlex.join(["resflax", f"--config={name}", *(f"--config.{key}={settings[key]}" for key in changed)])
 
 
-def results_table(results: Mapping[str, Any]) -> list[list[str]]:
-    """Return a study's table, with its heading as the first row. Columns that would be empty are left out."""
+def shown(value: float | None, form: str, scale: int = 1) -> str:
+    return "" if value is None else format(value * scale, form)
 
-    def shown(value: float | None, form: str, scale: float = 1) -> str:
-        return "" if value is None else format(value * scale, form)
+
+def as_table(rows: list[dict[str, str]]) -> list[list[str]]:
+    """Return `rows` below a row of their headings. Columns that would be empty are left out."""
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    return [columns, *([row[column] for column in columns] for row in rows)]
+
+
+def results_table(results: Mapping[str, Any]) -> list[list[str]]:
+    """Return a study's table, with its heading as the first row."""
 
     def row(variant: Mapping[str, Any]) -> dict[str, str]:
         difference = variant["difference"] or {}
@@ -93,9 +100,7 @@ def results_table(results: Mapping[str, Any]) -> list[list[str]]:
             "verdict": difference.get("verdict", "baseline"),
         }
 
-    rows = [row(variant) for variant in results["variants"]]
-    columns = [column for column in rows[0] if any(row[column] for row in rows)]
-    return [columns, *([row[column] for column in columns] for row in rows)]
+    return as_table([row(variant) for variant in results["variants"]])
 
 
 def conclusions(results: Mapping[str, Any], folder: str) -> list[str]:

@@ -35,7 +35,7 @@ def read_manifest(folder: Location, name: str, kind: str, key: str) -> dict[str,
         raise UserError(
             f"{folder} holds a study. Give one of the runs in {folder / 'runs'}, or a new folder to train in."
         )
-    raise UserError(f"{folder} exists and is not a resflax {kind}. Give a {kind}'s folder, or a new one to train in.")
+    raise UserError(f"{folder} exists and is not a resflax {kind}. Give a {kind}'s folder, or a new one.")
 
 
 class RunFolder:
