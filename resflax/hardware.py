@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from resflax.errors import UserError, first_line
+from resflax.ops.activations import gelu, gelu_backward, silu, silu_backward
 from resflax.ops.conv import conv, conv_backward
 from resflax.ops.dense import add_bias_backward
 from resflax.ops.fast import activations as fast_activations
@@ -121,6 +122,8 @@ def cpu_rules(with_onednn: bool) -> dict[str, Any]:
         "patch_conv": tuned_conv if with_onednn else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
         "relu": Op(fast_activations.widened_relu, fast_activations.relu_backward, manual=True),
+        "gelu": Op(gelu, fast_activations.recomputing(gelu_backward), manual=True),
+        "silu": Op(silu, fast_activations.recomputing(silu_backward), manual=True),
     }
 
 

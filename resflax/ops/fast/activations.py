@@ -1,7 +1,10 @@
-"""ReLU, in the forms that suit XLA's CPU backend and cuDNN."""
+"""Activations, in the forms that suit XLA's CPU backend and cuDNN."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from resflax.ops import activations as textbook
 from resflax.ops.arrays import widen
@@ -23,5 +26,10 @@ def relu_backward_from_output(dy: jax.Array, x: jax.Array) -> jax.Array:
 
 
 def widened_relu(x: jax.Array) -> jax.Array:
-    """Compare in float32, for the same reason as `relu_backward`."""
-    return textbook.relu(widen(x)).astype(x.dtype)
+    """Take the maximum in float32, for the same reason as `relu_backward`."""
+    return relu(widen(x)).astype(x.dtype)
+
+
+def recomputing(backward: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Make a backward start again from its input. XLA's CPU backend would keep the forward's float32 values for it."""
+    return lambda dy, x: backward(*lax.optimization_barrier((dy, x)))
