@@ -4,6 +4,7 @@ A gradient is dominated by a few directions. Muon treats a layer's filters as a 
 of its momentum to about one, so that the rare directions move as fast as the common ones.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -12,24 +13,50 @@ import jax.numpy as jnp
 import optax
 from optax.contrib import MuonDimensionNumbers, scale_by_muon
 
+COEFFICIENTS = 3.4445, -4.775, 2.0315
+"""Of Jordan's polynomial p, which is steep at zero and only roughly one elsewhere."""
+
 
 def muon(learning_rate: jax.Array | float, momentum: float | None, steps: int = 3) -> optax.GradientTransformation:
     """Muon for filters, with `steps` Newton-Schulz iterations, and Nesterov SGD for every other parameter."""
     as_matrix = MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
-    orthogonal = scale_by_muon(
-        ns_steps=steps,
+    # With no iterations, this is Nesterov momentum scaled to a norm of one.
+    direction = scale_by_muon(
+        ns_steps=0,
         beta=momentum or 0.0,
         weight_dimension_numbers=lambda filters: jax.tree.map(lambda _: as_matrix, filters),
     )
+
+    def orthogonal(grads: optax.Updates, state: Any, params: optax.Params | None = None) -> Any:
+        updates, state = unrolled(direction).update(grads, state, params)
+        return jax.tree.map(lambda w: newton_schulz(w.reshape(-1, w.shape[-1]), steps).reshape(w.shape), updates), state
+
+    filters = optax.GradientTransformation(direction.init, orthogonal)
     return optax.partition(
         {
-            "filters": optax.chain(
-                unrolled(orthogonal), optax.scale_by_learning_rate(learning_rate), from_unit_filters()
-            ),
+            "filters": optax.chain(filters, optax.scale_by_learning_rate(learning_rate), from_unit_filters()),
             "others": optax.sgd(learning_rate, momentum, nesterov=True),
         },
         lambda params: jax.tree.map(lambda weight: "filters" if weight.ndim == 4 else "others", params),
     )
+
+
+def newton_schulz(x: jax.Array, steps: int) -> jax.Array:
+    """Take the singular values of a matrix of norm one towards one, by `steps` turns of X <- X p(X^T X).
+
+    A layer's filters make a tall matrix. So this works on the small X^T X, and multiplies X once by the product of
+    several turns' factors. That squares the effect of rounding, so it starts again from X after every third turn.
+    """
+    if x.shape[0] < x.shape[1]:
+        return newton_schulz(x.T, steps).T
+    (a, b, c), product = COEFFICIENTS, functools.partial(jnp.matmul, precision="highest")
+    for done in range(0, steps, 3):
+        gram, factors = product(x.T, x), []
+        for _ in range(min(steps - done, 3)):
+            factors.append(a * jnp.eye(len(gram), dtype=x.dtype) + b * gram + c * product(gram, gram))
+            gram = product(factors[-1], product(gram, factors[-1]))
+        x = x @ functools.reduce(product, factors)
+    return x
 
 
 def muon_with_adam(

@@ -4,6 +4,7 @@ import optax
 import pytest
 
 from resflax import UserError
+from resflax.training.muon import newton_schulz
 from resflax.training.optimizers import build_optimizer
 from resflax.training.schedules import build_schedule
 from tests.helpers import assert_close, configured, normal
@@ -96,3 +97,14 @@ def test_muon_rescales_filters_and_steps_along_the_orthogonalised_gradient():
     unit = params["filters"] * 6**0.5 / np.linalg.norm(params["filters"])
     assert_close(params["filters"] + update["filters"], unit - 0.1 * (u * singular @ vt).reshape(3, 3, 4, 6), 1e-4)
     assert_close(update["head"], np.full((6, 2), -0.15), 1e-6)
+
+
+@pytest.mark.parametrize(("shape", "steps"), [((3, 3, 16, 8), 3), ((1, 1, 4, 32), 3), ((3, 3, 8, 16), 5)])
+def test_muons_iterations_equal_optaxs_even_at_low_rank(shape, steps):
+    random, rows = np.random.default_rng(0), np.prod(shape[:3])
+    x = np.float32(
+        random.normal(size=(rows, 2)) @ random.normal(size=(2, shape[3])) + random.normal(0, 0.01, (rows, shape[3]))
+    )
+    theirs = optax.contrib.scale_by_muon(ns_steps=steps)
+    expected, _ = theirs.update(x, theirs.init(x))
+    np.testing.assert_allclose(newton_schulz(x / np.linalg.norm(x), steps), expected, atol=2e-4)
