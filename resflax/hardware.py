@@ -29,6 +29,7 @@ from resflax.ops.rules import Op, Ops, textbook_rules
 from resflax.runtime import onednn
 from resflax.runtime.cache import cache_dir, replace_damaged_programs
 from resflax.runtime.memory import host_memory
+from resflax.runtime.threads import CORES
 
 GPU_NEEDS = "It needs the `cuda` extra and driver 580 or later, or else the `cuda12` extra and driver 525 or later."
 TILED_MAX_POOL = Op(max_pool, fast_pool.max_pool_backward, manual=True)
@@ -57,6 +58,8 @@ class Hardware:
     """The bytes that one device can use, where that is known."""
     data_bytes: float
     """A data set larger than this streams."""
+    cores: int = 1
+    """The cores that compute, if runs can be given shares of them."""
 
     @property
     def uses_onednn(self) -> bool:
@@ -148,6 +151,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
         one_off_options={"xla_backend_optimization_level": 0},
         memory=memory,
         data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
+        cores=CORES if hasattr(os, "sched_setaffinity") and not is_debugging() else 1,
     )
 
 

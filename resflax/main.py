@@ -66,7 +66,8 @@ def run_plan(plan: Plan, flags: argparse.Namespace, command: list[str]) -> None:
     from resflax.cli import study
 
     overrides = [f"--config.{key}={text}" for key, text in flags.overrides.items()]
-    study.main(plan, flags.workdir, getattr(flags, "shard", None) or (0, 1), shlex.join([*command, *overrides]))
+    shard, argv = (flags.shard, flags.argv) if flags.command == "study" else ((0, 1), None)
+    study.main(plan, flags.workdir, shard, shlex.join([*command, *overrides]), argv)
 
 
 def run_report(flags: argparse.Namespace) -> None:
@@ -136,6 +137,7 @@ COMMANDS = {
 def run(argv: list[str]) -> int:
     try:
         flags = parse_flags(argv)
+        flags.argv = argv
         allow_imports_from(Path.cwd())  # As `python -m` does, so that the console script is the same program.
         COMMANDS[flags.command](flags)
         sys.stdout.flush()

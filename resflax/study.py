@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterable
 from threading import Event
 from typing import Any, NamedTuple
@@ -23,8 +24,10 @@ from resflax.runs.folder import FORMAT_VERSION, RunFolder, Workdir, find_folder,
 from resflax.runs.location import Location
 from resflax.runs.spec import RunSpec, specify
 from resflax.runs.stopping import Callback, checked_callbacks
+from resflax.runtime.lanes import run_in_lanes
 from resflax.runtime.log import say, warn
 from resflax.training.compiled import trace_steps
+from resflax.training.lanes import lanes_for
 from resflax.training.task import Task, compilation_key
 
 MAX_VALIDATION = 5000
@@ -60,8 +63,12 @@ def run_plan(
     shard: tuple[int, int] = (0, 1),
     signals: Signals | None = None,
     command: str = "",
+    argv: list[str] | None = None,
 ) -> StudyResults:
-    """Train the runs of `plan` that have not ended. Shard `(i, n)` takes every n-th run, from the i-th on."""
+    """Train the runs of `plan` that have not ended. Shard `(i, n)` takes every n-th run, from the i-th on.
+
+    Given the command line's `argv`, it may train runs side by side, each as a shard in a process of its own.
+    """
     folder, callbacks = Location.of(workdir or default_workdir(plan)), checked_callbacks(callbacks)
     if (saved := read_manifest(folder, "study.json", "study", "runs")) and saved["name"] != plan.name:
         raise UserError(f"{folder} holds the study {saved['name']}, and this is {plan.name}. Use another workdir.")
@@ -72,7 +79,11 @@ def run_plan(
     manifest = describe_study(plan, entries, command)
     (folder / "study.json").write_json(manifest)
     with signals or contextlib.nullcontext(Event()) as stop:
+        if argv and shard == (0, 1) and (lanes := lanes_for(tasks)) > 1:
+            train_side_by_side(todo, entries, [*argv, f"--workdir={folder}"], lanes, stop)
         for number, (entry, task) in enumerate(zip(todo, tasks, strict=True), 1):
+            if has_ended(RunFolder(folder / entry.folder), bool(callbacks)):
+                continue
             if stop.is_set():
                 raise StoppedError("Stopped between two runs. Run the same command to resume.")
             say(f"Run {number} of {len(todo)}: {entry.variant}, seed {entry.spec.config.seed}")
@@ -90,6 +101,19 @@ def run_plan(
                 warn(f"This run diverged. {error}")
             say("")
         return StudyResults(write_study_report(folder, manifest), folder)
+
+
+def train_side_by_side(todo: list[Entry], entries: list[Entry], argv: list[str], lanes: int, stop: Event) -> None:
+    """Train each run of `todo` in its own process. One that fails is left for the caller, who meets the same error."""
+    say(f"Training {lanes} runs at a time, each on its own cores. That can change how a run's sums are rounded.")
+    places = {entry.folder: place for place, entry in enumerate(entries)}
+    commands = [
+        [sys.executable, "-m", "resflax.main", *argv, f"--shard={places[e.folder]}/{len(entries)}"] for e in todo
+    ]
+    for number, (place, log) in enumerate(run_in_lanes(commands, lanes, stop), 1):
+        if log:
+            heading = f"Run {number} of {len(todo)}: {todo[place].variant}, seed {todo[place].spec.config.seed}"
+            say(re.sub(r"(?m)^Run 1 of 1: .*\n", "", f"{heading}\n{log}", count=1).rstrip() + "\n")
 
 
 def default_workdir(plan: Plan) -> str:

@@ -1,15 +1,21 @@
+import dataclasses
 import json
 import shutil
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from resflax import experiment as train
+from resflax import hardware
 from resflax.config.studies import plan_study, shipped_studies
 from resflax.main import main
 from resflax.runs import spec
-from tests.helpers import DATA, StopAt, complete, contents, tiny, tiny_flags
+from resflax.runtime.lanes import run_in_lanes
+from resflax.training import lanes
+from tests.helpers import DATA, StopAt, complete, contents, on_disk, task_for, tiny, tiny_flags
 
 VARIANTS = {"<b>fast</b>": {}, "../slow": {"optimizer.learning_rate": 1e-5}, "wild": {"optimizer.learning_rate": 1e30}}
 
@@ -83,6 +89,42 @@ def test_shards_share_the_runs_and_a_stopped_one_resumes(study, tmp_path, monkey
         monkeypatch.setenv(f"SLURM_ARRAY_TASK_{part}", value)
     runs = study(**fields)["runs"]
     assert [run["status"] for run in runs] == ["finished"] * 3
+
+
+@pytest.mark.skipif(hardware.cpu().cores < 2, reason="It needs two cores, on Linux.")
+def test_long_runs_train_side_by_side_to_the_same_result(study, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(lanes, "LONG_RUN_FLOPS", 0)
+    monkeypatch.setattr(lanes, "host_memory", lambda: 2**36)
+    runs = study(variants={"only": {}}, seeds=2)["runs"]
+    said = capsys.readouterr().err
+    assert said.count("Training 2 runs at a time") == said.count("Run 2 of 2") == 1
+    for run in runs:
+        alone = complete(tiny(f"seed={run['seed']}"), tmp_path / str(run["seed"])).summary
+        assert on_disk(tmp_path / "study" / run["folder"]).summary["test_loss"] == pytest.approx(
+            alone["test_loss"], rel=1e-3
+        )
+
+
+def test_runs_go_side_by_side_only_if_they_fill_the_cores_and_fit(monkeypatch):
+    task = task_for(tiny())
+    task = dataclasses.replace(task, hardware=dataclasses.replace(task.hardware, cores=2))
+    assert lanes.lanes_for([task] * 2) == 1
+    monkeypatch.setattr(lanes, "LONG_RUN_FLOPS", 0)
+    monkeypatch.setattr(lanes, "host_memory", lambda: 2**36)
+    assert [lanes.lanes_for([task] * count) for count in (0, 1, 2, 3, 4, 9)] == [1, 1, 2, 1, 2, 2]
+    monkeypatch.setattr(lanes, "host_memory", lambda: 2**32)
+    assert lanes.lanes_for([task] * 2) == 1
+
+
+@pytest.mark.skipif(hardware.cpu().cores < 2, reason="It needs two cores, on Linux.")
+def test_lanes_have_their_own_cores_and_all_stop_together():
+    stop, script = threading.Event(), "import os, sys; print(*os.sched_getaffinity(0), file=sys.stderr)"
+    commands = [[sys.executable, "-c", code] for code in ("import signal; signal.pause()", script)]
+    ending = run_in_lanes(commands, 2, stop)
+    place, cores = next(ending)
+    assert (place, len(cores.split())) == (1, hardware.cpu().cores // 2)
+    stop.set()
+    assert [*ending] == [(0, "")]
 
 
 def test_a_grid_ranks_on_validation_whatever_the_test_set_says(study, tmp_path, capsys):

@@ -6,7 +6,7 @@ from resflax.runtime.signals import stop_on_signal
 from resflax.study import run_plan
 
 
-def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str) -> None:
-    results = run_plan(plan, workdir, shard=shard, signals=stop_on_signal(), command=command)
+def main(plan: Plan, workdir: Workdir, shard: tuple[int, int], command: str, argv: list[str] | None) -> None:
+    results = run_plan(plan, workdir, shard=shard, signals=stop_on_signal(), command=command, argv=argv)
     print(results)
     print(f"The report is {results.workdir}/report.html")
