@@ -46,8 +46,8 @@ def require_memory(
     resident, working = sizes.argument_size_in_bytes, sizes.temp_size_in_bytes
     if resident + working <= memory:
         return
-    # Gradient accumulation shrinks the activations, and keeps a second copy of the gradients.
-    room, activations = memory - resident - 2 * weights, max(working - weights, 0) * train.accumulate
+    # Gradient accumulation shrinks the activations, but holds the gradients' sum, both before and after each part.
+    room, activations = memory - resident - 3 * weights, max(working - weights, 0) * train.accumulate
     fitting = (n for n in range(2 * train.accumulate, train.batch_size + 1) if activations / n < 0.8 * room)
     if parts := next((parts for parts in fitting if train.batch_size // devices % parts == 0), None):
         remedy = f"Set train.accumulate={parts} to take each batch in parts, or lower train.batch_size."

@@ -90,14 +90,14 @@ def test_queued_steps_still_name_the_one_whose_loss_is_not_finite(parts):
 
 def test_a_step_that_cannot_fit_is_refused_with_the_accumulation_that_would():
     def compiled(memory, *overrides):
-        config = tiny("model.widths=64,64", *overrides)
+        config = tiny("model.widths=64,64", "train.batch_size=48", *overrides)
         task = task_on(dataclasses.replace(hardware.detect("float32"), memory=memory), config)
         compile_steps(task)
         return task
 
     sizes = trace_steps(compiled(None))[0].compile().memory_analysis()
     memory = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes * 2 // 3
-    with pytest.raises(UserError, match=r"at batch 16 needs .* Set train\.accumulate=") as refusal:
+    with pytest.raises(UserError, match=r"at batch 48 needs .* Set train\.accumulate=") as refusal:
         compiled(memory)
     compiled(memory, re.search(r"train\.accumulate=\d+", str(refusal.value))[0])
     with pytest.raises(UserError, match=r"Lower model\.widths"):
