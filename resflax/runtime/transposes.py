@@ -12,8 +12,8 @@ import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
-ELEMENTWISE = """abs add and clamp compare convert divide exponential log logistic maximum minimum multiply negate not
-optimization_barrier or rsqrt select sqrt subtract tanh""".split()
+ELEMENTWISE = """abs add and clamp compare convert divide erf exponential log logistic maximum minimum multiply negate
+not optimization_barrier or rsqrt select sqrt subtract tanh""".split()
 BY_AXIS = {
     **dict.fromkeys(ELEMENTWISE, ()),
     "slice": ("start_indices", "limit_indices", "strides"),
@@ -22,6 +22,8 @@ BY_AXIS = {
 }
 """The operations that keep every axis in its place, each with its attributes that hold an entry for each axis."""
 FEWEST_AXES = 4
+Operation = Any
+"""An MLIR operation. The types of its attributes depend on its name."""
 
 
 def batch_inside(rank: int) -> list[int]:
@@ -55,11 +57,11 @@ def sink_transposes(module: Any) -> None:
                     inside[operation.result] = with_batch_inside(operation.result)
 
 
-def operations_of(function: Any) -> list[ir.Operation]:
+def operations_of(function: Any) -> list[Operation]:
     return [view.operation for view in function.body.blocks[0]]
 
 
-def inline(call: ir.Operation, function: Any) -> list[ir.Operation]:
+def inline(call: Operation, function: Any) -> list[Operation]:
     """Replace a `call`, such as to `jnp.where`, by copies of the function's operations, and return those."""
     *steps, last = operations_of(function)
     if any(len(step.regions) for step in steps):
@@ -76,12 +78,12 @@ def inline(call: ir.Operation, function: Any) -> list[ir.Operation]:
     return copies
 
 
-def is_back_from_inside(transpose: ir.Operation) -> bool:
+def is_back_from_inside(transpose: Operation) -> bool:
     rank = len(shape(transpose.result))
     return rank >= FEWEST_AXES and [*transpose.attributes["permutation"]] == batch_outside(rank)
 
 
-def keeps_batch(operation: ir.Operation) -> bool:
+def keeps_batch(operation: Operation) -> bool:
     """Return True if a reshape or transpose gives images, with the first axis still first."""
     given, result = shape(operation.operands[0]), shape(operation.result)
     moves_it = "permutation" in operation.attributes and operation.attributes["permutation"][0] != 0
@@ -96,7 +98,7 @@ def shape(value: ir.Value) -> list[int]:
     return ir.RankedTensorType(value.type).shape
 
 
-def reorder_attributes(operation: ir.Operation, name: str) -> bool:
+def reorder_attributes(operation: Operation, name: str) -> bool:
     """Restate an operation's attributes for arrays with the batch inside. Return False if it cannot work on those."""
     attributes = operation.attributes
     if name not in (*BY_AXIS, "reshape", "reduce", "broadcast_in_dim"):
@@ -124,7 +126,7 @@ def reorder_attributes(operation: ir.Operation, name: str) -> bool:
     return True
 
 
-def reorder_arrays(operation: ir.Operation, inside: dict[ir.Value, ir.Value]) -> None:
+def reorder_arrays(operation: Operation, inside: dict[ir.Value, ir.Value]) -> None:
     """Give an operation its inputs with the batch inside, and transpose its results back for those who use them."""
     for place, x in enumerate(operation.operands):
         if x in inside:

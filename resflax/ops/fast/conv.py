@@ -30,6 +30,8 @@ def conv_batch_inside(x: Images, w: Filters, *, stride: Size = 1, padding: Paddi
     oneDNN works along the innermost axis of an image. The batch is long where a row may be short, and no part of it is
     padding, so all the work on padding is skipped. The filter gradient needs this order too.
     """
+    if len(x) <= w.shape[0] * w.shape[1]:  # So short a batch gains nothing, and XLA might swap it with the filter.
+        return conv(x, w, stride=stride, padding=padding)
     rows, cols = slides(x, w.shape[:2], stride, padding)
     y = lax.conv_general_dilated(
         x.transpose(1, 2, 0, 3)[None],

@@ -5,6 +5,7 @@ sums. Here every sum is over the raw inputs, and the correction is made afterwar
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,10 @@ def paired_sums(a: jax.Array, b: jax.Array) -> tuple[PerChannel, PerChannel]:
     return lax.reduce((a, a * b), (zero, zero), lambda p, q: (p[0] + q[0], p[1] + q[1]), axes)
 
 
-paired_sums.defjvp(lambda inputs, tangents: (paired_sums(*inputs), jax.jvp(two_sums, inputs, tangents)[1]))
+@paired_sums.defjvp
+def paired_sums_and_changes(inputs: tuple[jax.Array, ...], changes: tuple[jax.Array, ...]) -> tuple[Any, Any]:
+    (a, b), (da, db) = map(widen, inputs), map(widen, changes)
+    return paired_sums(*inputs), (channel_sum(da), channel_sum(da * b + a * db))
 
 
 def moments(x: jax.Array, sums: Sums = two_sums) -> tuple[PerChannel, PerChannel]:

@@ -51,7 +51,8 @@ def assert_kernels_agree(x, w, stride, padding):
 @given(sliding(), st.sampled_from([1, 3, 16, 33]), st.sampled_from([2, 16]))
 def test_conv_kernels_of_this_machine(case, channels, filters):
     x, window, stride, padding = case
-    assert_kernels_agree(normal(*x.shape[:3], channels), normal(*window, channels, filters), stride, padding)
+    x = normal((1, 2, 27)[len(x) % 3], *x.shape[1:3], channels)  # A long batch takes another form.
+    assert_kernels_agree(x, normal(*window, channels, filters), stride, padding)
 
 
 @pytest.mark.parametrize(
