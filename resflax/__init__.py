@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from resflax.training.initialize import init_state as init_state
     from resflax.training.objective import Aux as Aux
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that `--help` and a config's mistakes need not wait for JAX.
 _MODULES = {
