@@ -58,6 +58,8 @@ class Hardware:
     """The bytes that one device can use, where that is known."""
     data_bytes: float
     """A data set larger than this streams."""
+    muon_by_gram: bool = False
+    """Whether Muon should save arithmetic at the price of more kernels."""
     cores: int = 1
     """The cores that compute, if runs can be given shares of them."""
 
@@ -151,6 +153,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
         one_off_options={"xla_backend_optimization_level": 0},
         memory=memory,
         data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
+        muon_by_gram=True,
         cores=CORES if hasattr(os, "sched_setaffinity") and not is_debugging() else 1,
     )
 

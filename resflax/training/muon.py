@@ -19,22 +19,38 @@ COEFFICIENTS = 3.4445, -4.775, 2.0315
 
 def muon(learning_rate: jax.Array | float, momentum: float | None, steps: int = 3) -> optax.GradientTransformation:
     """Muon for filters, with `steps` Newton-Schulz iterations, and Nesterov SGD for every other parameter."""
+    return beside_sgd(orthogonal_momentum(momentum, steps), learning_rate, momentum)
+
+
+def muon_by_gram(
+    learning_rate: jax.Array | float, momentum: float | None, steps: int = 3
+) -> optax.GradientTransformation:
+    """The same optimiser with half the arithmetic, in more and smaller products."""
+    direction = orthogonal_momentum(momentum, steps=0)  # This only scales the momentum to a norm of one.
+
+    def update(grads: optax.Updates, state: Any, params: optax.Params | None = None) -> Any:
+        updates, state = direction.update(grads, state, params)
+        return jax.tree.map(lambda w: newton_schulz(w.reshape(-1, w.shape[-1]), steps).reshape(w.shape), updates), state
+
+    return beside_sgd(optax.GradientTransformation(direction.init, update), learning_rate, momentum)
+
+
+def orthogonal_momentum(momentum: float | None, steps: int) -> optax.GradientTransformation:
     as_matrix = MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
-    # With no iterations, this is Nesterov momentum scaled to a norm of one.
-    direction = scale_by_muon(
-        ns_steps=0,
+    orthogonal = scale_by_muon(
+        ns_steps=steps,
         beta=momentum or 0.0,
         weight_dimension_numbers=lambda filters: jax.tree.map(lambda _: as_matrix, filters),
     )
+    return unrolled(orthogonal)
 
-    def orthogonal(grads: optax.Updates, state: Any, params: optax.Params | None = None) -> Any:
-        updates, state = unrolled(direction).update(grads, state, params)
-        return jax.tree.map(lambda w: newton_schulz(w.reshape(-1, w.shape[-1]), steps).reshape(w.shape), updates), state
 
-    filters = optax.GradientTransformation(direction.init, orthogonal)
+def beside_sgd(
+    for_filters: optax.GradientTransformation, learning_rate: jax.Array | float, momentum: float | None
+) -> optax.GradientTransformation:
     return optax.partition(
         {
-            "filters": optax.chain(filters, optax.scale_by_learning_rate(learning_rate), from_unit_filters()),
+            "filters": optax.chain(for_filters, optax.scale_by_learning_rate(learning_rate), from_unit_filters()),
             "others": optax.sgd(learning_rate, momentum, nesterov=True),
         },
         lambda params: jax.tree.map(lambda weight: "filters" if weight.ndim == 4 else "others", params),
@@ -49,13 +65,13 @@ def newton_schulz(x: jax.Array, steps: int) -> jax.Array:
     """
     if x.shape[0] < x.shape[1]:
         return newton_schulz(x.T, steps).T
-    (a, b, c), product = COEFFICIENTS, functools.partial(jnp.matmul, precision="highest")
+    a, b, c = COEFFICIENTS
     for done in range(0, steps, 3):
-        gram, factors = product(x.T, x), []
+        gram, factors = x.T @ x, []
         for _ in range(min(steps - done, 3)):
-            factors.append(a * jnp.eye(len(gram), dtype=x.dtype) + b * gram + c * product(gram, gram))
-            gram = product(factors[-1], product(gram, factors[-1]))
-        x = x @ functools.reduce(product, factors)
+            factors.append(a * jnp.eye(len(gram), dtype=x.dtype) + b * gram + c * (gram @ gram))
+            gram = factors[-1] @ gram @ factors[-1]
+        x = x @ functools.reduce(jnp.matmul, factors)
     return x
 
 

@@ -14,7 +14,7 @@ from resflax.config import user_code
 from resflax.config.settings import GROUP, has_momentum
 from resflax.errors import UserError
 from resflax.models.weights import by_name, shaped_like
-from resflax.training.muon import muon, muon_with_adam
+from resflax.training.muon import muon, muon_by_gram, muon_with_adam
 
 OptimizerAt = Callable[..., optax.GradientTransformation]
 """Makes the optimiser for one step from that step's rate and, optionally, the rates of the groups that end early.
@@ -27,14 +27,18 @@ REST = ""
 FROZEN = "frozen"
 
 
-def build_optimizer(optimizer: ConfigDict, only: str = "", scale_free: bool = True) -> OptimizerAt:
+def build_optimizer(
+    optimizer: ConfigDict, only: str = "", scale_free: bool = True, by_gram: bool = False
+) -> OptimizerAt:
     """Build the optimiser that a config's `optimizer` section describes.
 
     Each of `optimizer.groups` gets an optimiser of its own, with the section's settings where it gives none.
-    If `only` names a layer, all the others are frozen. `scale_free` chooses between the two forms of Muon.
+    If `only` names a layer, all the others are frozen. `scale_free` chooses between the two forms of Muon,
+    and `by_gram` how the first of those is computed.
     """
     main = {key: optimizer.get(key, setting.default) for key, setting in GROUP.items()}
-    single = functools.partial(single_optimizer, built_in=BUILT_IN | ({} if scale_free else {"muon": muon_with_adam}))
+    form = (muon_by_gram if by_gram else muon) if scale_free else muon_with_adam
+    single = functools.partial(single_optimizer, built_in=BUILT_IN | {"muon": form})
     if not (optimizer.groups or only):
         whole = single(main)
         return lambda rate, early=None: whole(rate)

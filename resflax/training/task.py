@@ -192,7 +192,7 @@ def make_task(
         layers=layers,
         objective=build_objective(train, offered),
         augment=build_augmentation(on_device, classes, steps_per_epoch, total_steps),
-        optimizer=build_optimizer(config.optimizer, only, is_scale_free(config.model)),
+        optimizer=build_optimizer(config.optimizer, only, is_scale_free(config.model), device.muon_by_gram),
         schedule=build_schedule(config.schedule, total_steps),
         evaluator=evaluator,
         quick_evaluator=evaluator if is_quick else Evaluator(network, device, devices, size),
