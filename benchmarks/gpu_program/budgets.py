@@ -15,7 +15,7 @@ class Budget(NamedTuple):
 BUDGETS = [
     Budget("resnet20", 1, kernels=199),
     Budget("resnet30", 1, kernels=387),
-    Budget("cifar10_fast", 1, kernels=214, settings=("augment.mixup=0.2",)),
+    Budget("cifar10_fast", 1, kernels=213, settings=("augment.mixup=0.2",)),
     # Nineteen normalisations each need the others' sums going forward and going back, and then come the gradients.
     Budget("resnet20", 8, kernels=432, collectives=39),
     Budget("resnet20", 8, kernels=314, collectives=3, settings=("train.sync_statistics=False",)),
