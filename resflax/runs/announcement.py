@@ -66,7 +66,8 @@ def announce(task: Task, folder: Location) -> None:
         warn(f"These settings have no effect on this run: {', '.join(ignored)}.")
     if ignores_sown_losses(task):
         warn("The model sows `losses`, which only a train.objective of your own would add to the loss.")
-    say(f"{config.train.epochs} epochs at batch {config.train.batch_size}, saving to {folder}")
+    epochs = "1 epoch" if config.train.epochs == 1 else f"{config.train.epochs} epochs"
+    say(f"{epochs} at batch {config.train.batch_size}, saving to {folder}")
 
 
 def announce_matches(task: Task, start: Start) -> None:

@@ -83,7 +83,8 @@ def compile_steps(task: Task) -> None:
     """Compile the steps now, which keeps compilation out of the training clock, and refuse one that cannot fit."""
     train, device, weights = task.config.train, task.hardware, 4 * count_parameters(task)
     data = 0 if task.streams else task.data.train.images.nbytes
-    for step in trace_steps(task):
+    Program.compile_together(steps := trace_steps(task))
+    for step in steps:
         if compiled := step.compile():
             require_memory(compiled, device.name, device.memory, train, task.devices.count, weights, data)
     packing_programs(task)

@@ -1,6 +1,6 @@
 """Compiles a function ahead of time, with any arrays that it closes over passed in as data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -8,6 +8,7 @@ import numpy as np
 
 from resflax.hardware import Hardware, is_debugging
 from resflax.runtime.devices import Devices
+from resflax.runtime.threads import CORES, ahead
 
 MAX_CONSTANT_BYTES = 1024
 
@@ -52,6 +53,17 @@ class Program:
             return None
         self._run = self._run or self._hardware.compile(self._traced.lower())
         return self._run
+
+    @staticmethod
+    def compile_together(programs: Sequence["Program"]) -> None:
+        """Compile `programs` side by side. One compilation leaves most of the cores idle."""
+
+        def finish(lowered: tuple["Program", jax.stages.Lowered]) -> None:
+            program, module = lowered
+            program._run = program._hardware.compile(module)
+
+        # Lowering stays in this thread, where any of JAX's context managers are in force.
+        list(ahead(finish, ((p, p._traced.lower()) for p in programs if p._traced and not p._run), CORES))
 
     def __call__(self, *args: Any) -> Any:
         return (self._run or self.compile())(*args, *self._arrays)  # type: ignore[misc]
