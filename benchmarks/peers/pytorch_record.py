@@ -55,15 +55,24 @@ class Network(nn.Module):
             return fn.linear(features, self.head).float() / self.head.shape[1]
 
 
-@torch.no_grad()
-def muon_step(w: Tensor, velocity: Tensor, rate: float) -> None:
-    velocity.mul_(0.6).add_(w.grad)
-    x = w.grad.add(velocity, alpha=0.6).flatten(1).bfloat16()
-    x /= x.norm() + 1e-7
+def tuned(function: Any, mode: str = "default") -> Any:
+    return torch.compile(function, mode=mode, dynamic=False) if DEVICE == "cuda" else function
+
+
+@tuned
+def orthogonal(x: Tensor) -> Tensor:
+    x = x.bfloat16() / (x.norm() + 1e-7).bfloat16()
     for _ in range(3):
         gram = x @ x.T
         x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
-    w.mul_(math.sqrt(len(w)) / w.norm()).sub_(x.view(w.shape), alpha=rate)
+    return x
+
+
+@torch.no_grad()
+def muon_step(w: Tensor, velocity: Tensor, rate: float) -> None:
+    velocity.mul_(0.6).add_(w.grad)
+    direction = orthogonal(w.grad.add(velocity, alpha=0.6).flatten(1))
+    w.mul_(math.sqrt(len(w)) / w.norm()).sub_(direction.view(w.shape), alpha=rate)
 
 
 def shifted(padded: Tensor, side: int) -> Tensor:
@@ -82,7 +91,7 @@ def run(data: dict[str, Tensor], seed: int, most_steps: int | None = None) -> It
     torch.manual_seed(seed)
     images, labels, side = data["x_train"], data["y_train"], data["x_train"].shape[-1]
     model = Network(images[:5000], int(labels.max()) + 1).to(DEVICE, memory_format=torch.channels_last)
-    forward = torch.compile(model, mode="max-autotune") if DEVICE == "cuda" else model
+    forward = tuned(model, "max-autotune")
     filters = {w: torch.zeros_like(w) for w in model.body.parameters() if w.ndim == 4}
     biases = [w for w in model.body.parameters() if w.ndim == 1 and w.requires_grad]
     groups = [([model.whitening_bias], 0.053, WHITENING_EPOCHS), (biases, 0.053, EPOCHS), ([model.head], 0.67, EPOCHS)]
@@ -93,9 +102,9 @@ def run(data: dict[str, Tensor], seed: int, most_steps: int | None = None) -> It
     steps = max(len(images) // BATCH, 1)
     for epoch in range(EPOCHS):
         order = torch.randperm(len(images), device=DEVICE).split(BATCH)[:steps]
+        augmented = shifted(padded.flip(3) if epoch % 2 else padded, side)
         for step, rows in enumerate(order[:most_steps]):
-            batch = shifted(padded[rows], side)
-            logits = forward(batch.flip(3) if epoch % 2 else batch, epoch < WHITENING_EPOCHS)
+            logits = forward(augmented[rows], epoch < WHITENING_EPOCHS)
             fn.cross_entropy(logits, labels[rows], label_smoothing=0.2, reduction="sum").backward()
             for group, (_, rate, epochs) in zip(sgd.param_groups, groups, strict=True):
                 group["lr"] = rate * max(1 - (epoch + step / steps) / epochs, 0)
@@ -114,7 +123,12 @@ def scores(forward: Any, images: Tensor, labels: Tensor) -> dict[str, float]:
     padded, side = fn.pad(images, (1,) * 4, "reflect"), images.shape[-1]
     moved = [padded[:, :, at : at + side, at : at + side] for at in (1, 0, 2)]
     size = BATCH if DEVICE == "cuda" else 250  # A processor is quicker on what fits its cache.
-    views = [torch.cat([*map(forward, view.split(size))]) for x in moved for view in (x, x.flip(3))]
+
+    def all_logits(view: Tensor) -> Tensor:
+        parts = view.contiguous(memory_format=torch.channels_last).split(size)
+        return torch.cat([forward(part).clone() for part in parts])  # A CUDA graph reuses its output's memory.
+
+    views = [all_logits(view) for x in moved for view in (x, x.flip(3))]
     found = {"test_accuracy": torch.stack(views).mean(0), "test_accuracy_without_tta": views[0]}
     return {name: (logits.argmax(1) == labels).float().mean().item() for name, logits in found.items()}
 
@@ -127,7 +141,7 @@ def main(path: str, seeds: int) -> None:
     for name, array in data.items():
         is_image = name.startswith("x")
         data[name] = ((array - mean) / deviation).permute(0, 3, 1, 2).bfloat16() if is_image else array.long()
-    list(run(data, 0, most_steps=1))
+    list(run(data, 0, most_steps=None if DEVICE == "cuda" else 1))
     print(json.dumps({"version": torch.__version__}), flush=True)
     pieces = (piece for seed in range(seeds) for piece in run(data, seed))
     for _ in sys.stdin:
