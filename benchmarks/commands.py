@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.cases import CASES
 from benchmarks.race import WorkerError, started
@@ -41,13 +42,6 @@ def train(cache: str, config: str, *settings: str) -> dict[str, Any]:
     return kept | {"seconds": process["seconds"], "peak_bytes": process["peak_bytes"]}
 
 
-def study(cache: str, config: str, *settings: str) -> dict[str, Any]:
-    """The contents of its `results.json`."""
-    with tempfile.TemporaryDirectory() as folder:
-        python(cache, "-m", "resflax.main", "study", *flags(config, folder, settings))
-        return json.loads(Path(folder, "results.json").read_text())
-
-
 def flags(config: str, folder: str, settings: tuple[str, ...]) -> list[str]:
     return [f"--config={config}", f"--workdir={folder}", *(f"--config.{setting}" for setting in settings)]
 
@@ -70,6 +64,35 @@ def quick_answers(cache: str) -> dict[str, float]:
         "help": python(cache, "-m", "resflax.main", "--help")["seconds"],
         "mistake": python(cache, "-m", "resflax.main", "--config.train.epoch=1", status=2)["seconds"],
     }
+
+
+def every_command(cache: str, config: str, *settings: str) -> dict[str, float]:
+    """Warm seconds for each command, on a run of `config`, and for the Python calls that no command stands for."""
+    with tempfile.TemporaryDirectory() as top:
+        Image.fromarray(CASES["resnet20"].data(1)[0][0]).save(picture := f"{top}/picture.png")
+        study = f"resflax.Study({config!r}, {{'two seeds': {{}}}}, seeds=2)"
+        Path(top, "study.py").write_text(f"import resflax\nget_config = lambda: {study}")
+        train_other = flags(config, f"{top}/other", (*settings, "seed=1"))
+        python(cache, "-m", "resflax.main", *train_other)
+        seconds = {}
+        for turn in ("cold", "warm"):
+            run = f"{top}/{turn}"
+            arguments = {
+                "train": flags(config, run, settings),
+                "resume": [f"--workdir={run}"],
+                "study": flags(f"{top}/study.py", f"{run}-study", settings),
+                "report": [f"--workdir={run}"],
+                "compare": [run, f"{top}/other", f"--workdir={run}-compared"],
+                "evaluate": [f"--workdir={run}"],
+                "predict": [f"--workdir={run}", picture],
+                "export": [f"--workdir={run}", f"--output={run}.onnx"],
+                "gradcheck": [flag for flag in flags(config, run, settings) if "workdir" not in flag],
+            }
+            for command, given in arguments.items():
+                seconds[f"`{command}`"] = python(cache, "-m", "resflax.main", command, *given)["seconds"]
+            script = f"import resflax; resflax.load({run!r}).features({picture!r})"
+            seconds["`resflax.load(...).features`"] = python(cache, "-c", script)["seconds"]
+    return seconds
 
 
 def growth(cache: str, batches: int) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from benchmarks.cases import CASES
 from benchmarks.race import Contender, race, whole_process
 
 OURS = "resflax"
+WITH_EVERY_PEER = ("resnet30", "resnet20", "mnist_cnn", "mnist_convnet")
+"""The other cases race only PyTorch, which is the closest."""
 GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
-GPU_TESTS = ["tests/ops/fast", "tests/training", "tests/test_train.py", "tests/test_experiment.py"]
 
 
 def compiler(**options: Any) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def pieces(
         return 1 if rehearse else min(max(round(fitting), 1), 200 if gpu else 40)
 
     def speed(case: str) -> tuple[str, Callable[[], Any]]:
-        rivals = with_pytorch if CASES[case].forward_flops else contenders
+        rivals = contenders if case in WITH_EVERY_PEER else with_pytorch
         return f"speed/{case}", partial(race, rivals, case, batches(case), rounds, cache)
 
     def options(case: str) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -78,29 +79,16 @@ def pieces(
 
     first, second, *others = CASES
     fast = [*source, *["train.batch_size=64"] * rehearse]
-    if gpu:  # The README's headline figures come first.
-        for config in ("resnet30", "plainnet30"):
-            yield f"accuracy/{config}", partial(commands.train, cache, config, *source)
-        yield "record clock", partial(commands.record_clock, cache, 1 if rehearse else 25, *fast)
-        for case in (first, second):
-            yield f"headline/{case}", partial(race, with_pytorch, case, batches(case), rounds, cache)
-        yield "seeds", partial(commands.probe, cache, "seeds", second, str(batches(second)))
     yield speed(first)
     yield speed(second)
+    seeds, torch = 25 if machine["gpu"] else 1, contenders["PyTorch at its best"].python
+    yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *fast)
     if gpu:
-        yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
         yield "run/cifar10_fast", partial(commands.cold_and_warm, "cifar10_fast", *fast)
-        yield "accuracy/resnet30_tuned", partial(commands.train, cache, "resnet30_tuned", *fast)
-        yield "accuracy/resnet20", partial(commands.train, cache, "resnet20", *source)
-        tests = GPU_TESTS[:1] if rehearse else GPU_TESTS
-        yield "tests", lambda: commands.python(cache, "-m", "pytest", "-q", *tests)["output"].splitlines()[-1]
-    if torch := pythons.get("torch"):
-        seeds = 5 if machine["gpu"] else 1
-        yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *fast)
+        yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
+        yield "seeds", partial(commands.probe, cache, "seeds", second, str(batches(second)))
     yield "profile/resnet30", partial(commands.probe, cache, "profile", first)
-    yield from options(first if gpu else second)
-    if gpu:
-        yield "study/shortcuts", partial(commands.study, cache, "shortcuts", *source, *["seeds=1"] * rehearse)
+    yield from options(second)
     # One step of ResNet-30 at batch 1,024 takes a CPU many seconds, and five peers at once more memory than it has.
     yield from (speed(case) for case in others if machine["gpu"] or case != "resnet30 at batch 1024")
     yield "profile/resnet20", partial(commands.probe, cache, "profile", second)
@@ -110,15 +98,18 @@ def pieces(
     yield "run/mnist_cnn", partial(commands.cold_and_warm, "mnist_cnn")
     if not gpu:
         yield "numpy", lambda: commands.python(cache, "-m", "benchmarks.peers.numpy_tutorial")["seconds"]
-    photos = 100 if rehearse else 10_000
+    photos = 100 if rehearse else 2_000
     yield "folders/predict", partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache)
     for name, grain in (("grainy", 1), ("smooth", 0)):
         yield f"decode/{name}", partial(folders.decoding, pythons.get("keras"), photos, grain)
     yield (
         "folders/crops",
-        partial(folders.cropping, pythons.get("torch"), photos // 4 + 64, 1 if rehearse else 3, cache),
+        partial(folders.cropping, pythons.get("torch"), photos + 64, 1 if rehearse else 3, cache),
     )
-    yield "folders/stream", partial(folders.streaming, 10 * photos)
+    yield "folders/stream", partial(folders.streaming, 25 * photos)
+    yield "commands/small", partial(commands.every_command, cache, "mnist_cnn", "train.epochs=1")
+    one_pass = ["data.train_size=1280", "train.epochs=1", *source]
+    yield "commands/large", partial(commands.every_command, cache, "resnet56", *one_pass)
     yield "answers", partial(commands.quick_answers, cache)
     yield "compile", commands.compile_times
     yield "bookkeeping", partial(commands.probe, cache, "bookkeeping", first, str(batches(first)))

@@ -9,9 +9,7 @@ from typing import Any
 
 from benchmarks.cases import CASES
 from benchmarks.plan import OURS
-from resflax.analysis.wording import accuracy_of, results_table
 
-START, END = "<!-- Written by `python -m benchmarks`. -->", "<!-- End of what it writes. -->"
 Results = dict[str, Any]
 
 
@@ -31,7 +29,7 @@ def title(machine: Results) -> str:
 
 
 def speed_tables(results: Results) -> Iterator[str]:
-    races = group(results, "headline") | group(results, "speed")
+    races = group(results, "speed")
     entries = [(name, entry) for race in races.values() for name, entry in race.items()]
     names = list(dict.fromkeys(name for name, entry in entries if "train" in entry))
     versions = sorted({f"{library} {v}" for _, entry in entries for library, v in entry.get("versions", {}).items()})
@@ -87,6 +85,11 @@ def process_rows(results: Results) -> Iterator[list[str]]:
             yield [f"Start, train and score one pass of resnet20: {name}", *(f"{s:.1f}" for s in seconds.values())]
 
 
+def command_rows(sizes: Results) -> Iterator[list[str]]:
+    for command in next(iter(sizes.values()), ()):
+        yield [command, *(f"{seconds[command]:.1f}" for seconds in sizes.values())]
+
+
 def other_rows(results: Results) -> Iterator[list[str]]:
     if answers := results.get("answers"):
         yield ["`--help`; a misspelt setting", f"{answers['help']:.2f} s; {answers['mistake']:.2f} s"]
@@ -106,18 +109,6 @@ def other_rows(results: Results) -> Iterator[list[str]]:
     if seeds := results.get("seeds"):
         gain = seeds["count"] * seeds["one"] / seeds["many"]
         yield [f"{seeds['count']} seeds of ResNet-20 under `vmap`, against one after another", f"{gain:.2f}x the speed"]
-    for config, run in group(results, "accuracy").items():
-        yield [
-            f"`{config}` in full: test accuracy; training",
-            f"{run['test_accuracy']:.2%}; {run['train_seconds']:.0f} s",
-        ]
-    if clock := results.get("record clock"):
-        yield [
-            f"`cifar10_fast` by the record's clock, {clock['seeds']} seeds",
-            f"{clock['seconds']:.2f} s; {accuracy_of(clock)}",
-        ]
-    if "tests" in results:
-        yield ["Tests on this device", results["tests"]]
 
 
 def folder_tables(results: Results) -> Iterator[str]:
@@ -156,13 +147,9 @@ def record_rows(results: Results) -> Iterator[list[str]]:
             yield [name, str(race["seeds"]), f"{run['seconds']:,.1f}{lead}", f"{run['test_accuracy']:.2%}"]
 
 
-def study_table(name: str, study: Results) -> str:
-    header, *rows = results_table(study)
-    return table(f"**`resflax study --config={name}`**", header, rows)
-
-
 def section(results: Results) -> str:
     machine = results["machine"]
+    sizes = group(results, "commands")
     kernels = ["", "Convolutions and products", "Optimiser", "Sums", "Transposes", "Other"]
     parts = [
         f"### {title(machine)}",
@@ -170,13 +157,20 @@ def section(results: Results) -> str:
         *speed_tables(results),
         table("**CIFAR-10 by the record's clock**", ["", "Seeds", "Seconds", "Test accuracy"], record_rows(results)),
         table("**Whole process, seconds**", ["", "Cold", "Warm"], process_rows(results)),
+        table("**Every command, warm, seconds**", ["", *map(str.title, sizes)], command_rows(sizes)),
         *folder_tables(results),
         table("**Each option's training speed, against the default**", ["", "Speed"], option_rows(results)),
         table("**Where a step's time goes**", kernels, profile_rows(results)),
         table("**Other measurements**", ["", "Result"], other_rows(results)),
-        *(study_table(name, study) for name, study in group(results, "study").items()),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def rewrite(page: Path, module: str, text: str) -> None:
+    """Replace the part of `page` that `module` writes."""
+    start, end = f"<!-- Written by `python -m {module}`. -->", "<!-- End of what it writes. -->"
+    before, _, rest = page.read_text().partition(start)
+    page.write_text(before + "\n\n".join([start, text, end]) + rest.partition(end)[2])
 
 
 def write_docs(machines: list[Results], docs: Path) -> None:
@@ -185,9 +179,7 @@ def write_docs(machines: list[Results], docs: Path) -> None:
     sections = [section(results) for results in machines]
     if not any(results["machine"]["gpu"] for results in machines):
         sections.append("### GPU\n\nEvery GPU figure is not yet measured.")
-    page = (docs / "performance.md").read_text()
-    generated = "\n\n".join([START, *sections, END])
-    (docs / "performance.md").write_text(page.partition(START)[0] + generated + page.partition(END)[2])
+    rewrite(docs / "performance.md", "benchmarks", "\n\n".join(sections))
     draw_chart([results for results in machines if "speed/resnet20" in results][:1], docs / "performance.png")
 
 
