@@ -1,5 +1,5 @@
 # `make train` and `make test` create the environment on first use.
-PYTHON ?= $(shell sh launch/newest_python.sh)
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 # Set these to add extras, or to pass flags: make train ARGS=--config=resnet30
 EXTRAS ?=
@@ -29,7 +29,7 @@ lint: $(call STAMP,dev)
 	$(VENV)/bin/mypy
 
 lock: $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade --no-annotate \
+	$(UV) pip compile --quiet --universal --python $(VENV) --all-extras --upgrade --no-annotate \
 		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 # For a release only. In a fork it would hide your edits from the identity of your runs.

@@ -5,7 +5,7 @@
 #
 # JAX's wheels bring CUDA with them, so the host needs only driver 580 or later and NVIDIA's container toolkit.
 # For an older driver, a V100 or a P100, build with --build-arg CUDA=cuda12.
-FROM python:3.13-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # Debian keeps only the latest revision of a package, so a pinned one would soon fail to install.
 # hadolint ignore=DL3008

@@ -26,7 +26,7 @@ file_mounts:
 setup: |
   set -eu
   PATH="$HOME/.local/bin:$PATH" # Where SkyPilot puts uv.
-  uv venv --allow-existing --python 3.13 ~/resflax-env
+  uv venv --allow-existing --python 3.14 ~/resflax-env
   cuda=$(sh launch/cuda_extra.sh)
   uv pip install --python ~/resflax-env --compile-bytecode --constraint requirements.lock ".[${cuda:-cuda},all]"
 

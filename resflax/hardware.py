@@ -206,8 +206,6 @@ def has_bfloat16_instructions() -> bool:
 @functools.cache
 def has_onednn() -> bool:
     """Return True if this build of XLA knows the oneDNN options, and sends a convolution there when given them."""
-    if jax.__version_info__ < (0, 12, 2):  # 0.11.2 has them, but fails to write such a program to the cache.
-        return False
     x, w = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8, 16, 16, 32), (3, 3, 32, 32)))
     try:
         return "onednn$conv" in (jax.jit(conv).lower(x, w).compile(dict(onednn.OPTIONS)).as_text() or "")

@@ -78,7 +78,7 @@ def count_programs(config: ConfigDict, card: Card, count: int, with_evaluation: 
         gpu = hardware_of(card, count, config)
         options = {
             **gpu.compiler_options,
-            **(DEVICELESS if jax.__version_info__ >= (0, 12) else {}),
+            **DEVICELESS,
             "xla_dump_to": dumps,
         }
         data, devices = blank_data(config, pretrained and pretrained.wanted), AbsentDevices(topology.devices)

@@ -4,7 +4,7 @@ import functools
 import io
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 from matplotlib import font_manager, rc_context, rcParamsDefault
 from matplotlib.axes import Axes
@@ -27,10 +27,9 @@ STYLE = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
-P = ParamSpec("P")
 
 
-def chart(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+def chart[**P](draw: Callable[P, Figure]) -> Callable[P, bytes]:
     """Decorate a function that draws a figure, so that it returns a PNG file in the reports' style."""
 
     @functools.wraps(draw)
@@ -46,7 +45,7 @@ class PaperChart(NamedTuple):
     pdf: bytes
 
 
-def paper_chart(draw: Callable[P, Figure]) -> Callable[P, PaperChart]:
+def paper_chart[**P](draw: Callable[P, Figure]) -> Callable[P, PaperChart]:
     """Like `chart`, with a PDF file too."""
 
     @functools.wraps(draw)

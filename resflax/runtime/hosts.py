@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +20,6 @@ from resflax.errors import LostProcessError, OutageError, UserError, first_line
 
 HEARTBEAT_SECONDS = 30
 """After this long with no word from a process, the others exit."""
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -69,7 +67,7 @@ def is_host0() -> bool:
     return jax.process_index() == 0
 
 
-def host0_only(function: Callable[P, None]) -> Callable[P, None]:
+def host0_only[**P](function: Callable[P, None]) -> Callable[P, None]:
     """Decorate a function so that only the first process runs it."""
 
     @functools.wraps(function)
@@ -80,7 +78,7 @@ def host0_only(function: Callable[P, None]) -> Callable[P, None]:
     return guarded
 
 
-def broadcast_from_host0(function: Callable[[], T]) -> T:
+def broadcast_from_host0[T](function: Callable[[], T]) -> T:
     """Call `function` in the first process, and give every process its result or its `UserError`.
 
     The result may hold dicts, lists, numbers, text and NumPy arrays.

@@ -4,14 +4,11 @@ import collections
 import os
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-T = TypeVar("T")
-R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], lead: int) -> Generator[R, None, None]:
+def ahead[T, R](function: Callable[[T], R], items: Iterable[T], lead: int) -> Generator[R, None, None]:
     """Map `function` in threads, with no more than `lead` later results in the making at once."""
     pool = ThreadPoolExecutor(min(lead, CORES))
     waiting: collections.deque[Future[R]] = collections.deque()

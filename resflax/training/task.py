@@ -6,7 +6,7 @@ import json
 import math
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,9 +33,6 @@ from resflax.training.optimizers import OptimizerAt, build_optimizer, frozen_amo
 from resflax.training.phases import Phase, phase_of
 from resflax.training.schedules import Schedule, build_schedule
 from resflax.training.state import Hyper
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +121,7 @@ class Task:
 _on_devices: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def per_task(function: Callable[Concatenate[Task, P], T]) -> Callable[Concatenate[Task, P], T]:
+def per_task[**P, T](function: Callable[Concatenate[Task, P], T]) -> Callable[Concatenate[Task, P], T]:
     """Decorate a function that traces or compiles, so that it does so once for each task and each set of arguments."""
 
     @functools.wraps(function)
