@@ -63,7 +63,8 @@ def measure(flags: argparse.Namespace, cache: str) -> bool:
     """Return whether every piece that was tried succeeded."""
     deadline, succeeded = time.monotonic() + 60 * flags.minutes, True
     machine = commands.probe(cache, "machine")
-    path = flags.results / (re.sub(r"[^a-z0-9.]+", "-", f"{machine['device']} jax {machine['jax']}".lower()) + ".json")
+    name = f"{machine['device']} {machine['precision']} jax {machine['jax']}"
+    path = flags.results / (re.sub(r"[^a-z0-9.]+", "-", name.lower()) + ".json")
     results = json.loads(path.read_text()) if path.exists() else {"machine": machine}
     flags.results.mkdir(parents=True, exist_ok=True)
     for name, piece in plan.pieces(results["machine"], vars(flags), flags.cifar10, cache, flags.rehearse):

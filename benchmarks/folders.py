@@ -73,7 +73,7 @@ def decoding(keras: str | None, images: int, grain: float) -> dict[str, Any]:
         return {"images": images, "file_bytes": next(photos.glob("*/*")).stat().st_size, "seconds": results}
 
 
-def predicting(torch: str | None, images: int, rounds: int, cache: str) -> dict[str, Any]:
+def predicting(torch: str | None, images: int, rounds: int, cache: str, has_bfloat16: bool) -> dict[str, Any]:
     """Whole-process seconds for ResNet-18 to classify one JPEG and many, after a turn to warm up."""
     with folder_of(max(images, 100), WEB, 500) as photos, tempfile.TemporaryDirectory() as run:
         settings = f"data.source={photos}", f"data.image_size={SIDE}", "data.train_size=32", "data.test_size=8"
@@ -81,8 +81,9 @@ def predicting(torch: str | None, images: int, rounds: int, cache: str) -> dict[
         contenders: dict[str, tuple[str | None, list[str]]] = {
             "resflax": (None, ["resflax.main", "predict", f"--workdir={run}"]),
             "PyTorch": (torch, ["benchmarks.peers.pytorch_predict", str(SIDE), "float32"]),
-            "PyTorch in bfloat16": (torch, ["benchmarks.peers.pytorch_predict", str(SIDE), "bfloat16"]),
         }
+        if has_bfloat16:
+            contenders["PyTorch in bfloat16"] = torch, ["benchmarks.peers.pytorch_predict", str(SIDE), "bfloat16"]
 
         def seconds(name: str, path: Path, expected: int | None = None) -> float:
             python, arguments = contenders[name]

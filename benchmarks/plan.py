@@ -40,13 +40,18 @@ GPU_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def peers(pythons: Mapping[str, str], gpu: bool) -> dict[str, Contender]:
+def peers(pythons: Mapping[str, str], gpu: bool, precision: str) -> dict[str, Contender]:
+    """PyTorch takes resflax's `precision`, since a device that only emulates bfloat16 is far quicker in float32."""
     torch, keras = (pythons.get(name) or sys.executable for name in ("torch", "keras"))
+
+    def pytorch(**options: bool) -> Contender:
+        return Contender("pytorch", {"precision": precision, **options}, torch)
+
     return {
         OURS: Contender("ours"),
-        "PyTorch at its best": Contender("pytorch", {"best": True}, torch),
-        **({"PyTorch, compiled": Contender("pytorch", {"best": True, "one_graph": False}, torch)} if gpu else {}),
-        "PyTorch, mixed precision": Contender("pytorch", {"best": False}, torch),
+        "PyTorch at its best": pytorch(best=True),
+        **({"PyTorch, compiled": pytorch(best=True, one_graph=False)} if gpu else {}),
+        "PyTorch, as usual": pytorch(best=False),
         "Keras": Contender("keras_fit", {}, keras),
         "Flax loop": Contender("flax_loop"),
     }
@@ -57,8 +62,9 @@ def pieces(
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     """To `rehearse` is to run a GPU's plan at a tiny size, on any machine."""
     gpu = machine["gpu"] or rehearse
-    contenders = peers(pythons, gpu)
+    contenders = peers(pythons, gpu, machine["precision"])
     with_pytorch = {name: each for name, each in contenders.items() if each.module in ("ours", "pytorch")}
+    has_bfloat16 = machine["precision"] == "bfloat16"
     rounds = 1 if rehearse else 5
     source = [f"data.source={cifar10}", *["data.train_size=128", "data.test_size=16", "train.epochs=1"] * rehearse]
 
@@ -99,7 +105,10 @@ def pieces(
     if not gpu:
         yield "numpy", lambda: commands.python(cache, "-m", "benchmarks.peers.numpy_tutorial")["seconds"]
     photos = 100 if rehearse else 2_000
-    yield "folders/predict", partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache)
+    yield (
+        "folders/predict",
+        partial(folders.predicting, pythons.get("torch"), photos, 1 if rehearse else 3, cache, has_bfloat16),
+    )
     for name, grain in (("grainy", 1), ("smooth", 0)):
         yield f"decode/{name}", partial(folders.decoding, pythons.get("keras"), photos, grain)
     yield (
@@ -121,7 +130,7 @@ def pieces(
         if gpu
         else [*source, "data.train_size=10000", "train.epochs=6"]
     )
-    for seed in range(1 if rehearse else 3):
+    for seed in range(1 if rehearse else 3 if has_bfloat16 else 0):
         for precision in ("bfloat16", "float32"):
             settings = [*short, f"seed={seed}", f"precision={precision}"]
             yield f"precision/{precision}/{seed}", partial(commands.train, cache, "resnet20", *settings)

@@ -62,7 +62,8 @@ def the_record(python: str, task: Task, seeds: int) -> Iterator[Callable[[], Pie
     with tempfile.TemporaryDirectory() as folder:
         (x_train, y_train), (x_test, y_test) = task.data.train, task.data.test
         np.savez(f"{folder}/data.npz", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
-        command = [python, "-m", "benchmarks.peers.pytorch_record", f"{folder}/data.npz", str(seeds)]
+        precision = np.dtype(task.hardware.dtype).name
+        command = [python, "-m", "benchmarks.peers.pytorch_record", f"{folder}/data.npz", str(seeds), precision]
         with started(command, folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
             def next_piece() -> Piece:

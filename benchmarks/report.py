@@ -25,7 +25,8 @@ def table(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def title(machine: Results) -> str:
-    return f"{machine['device']}, Python {machine['python'].rpartition('.')[0]}, JAX {machine['jax']}"
+    python = machine["python"].rpartition(".")[0]
+    return f"{machine['device']}, {machine['precision']}, Python {python}, JAX {machine['jax']}"
 
 
 def speed_tables(results: Results) -> Iterator[str]:

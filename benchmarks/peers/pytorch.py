@@ -91,7 +91,7 @@ def as_cuda_graph(step: Callable[[torch.Tensor], None], example: torch.Tensor) -
     return replay
 
 
-def prepare(case: Case, batches: int, *, best: bool, one_graph: bool = True) -> Runner:
+def prepare(case: Case, batches: int, *, best: bool, precision: str, one_graph: bool = True) -> Runner:
     """`best` adds channels-last, a fused optimiser, data on the device and, on a GPU, `torch.compile`.
 
     There, `one_graph` records the whole step as a CUDA graph. Without it, the compiler's graphs omit the optimiser.
@@ -106,7 +106,7 @@ def prepare(case: Case, batches: int, *, best: bool, one_graph: bool = True) -> 
     total = torch.zeros((), dtype=torch.long, device=device)
 
     def loss_and_correct(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        with torch.autocast(device, torch.bfloat16, cache_enabled=not captured):
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16", cache_enabled=not captured):
             logits = model((x.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout))
             return fn.cross_entropy(logits, y), (logits.argmax(1) == y).sum()
 

@@ -50,7 +50,7 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, trains_whitening: bool = False) -> Tensor:
         bias = self.whitening_bias if trains_whitening else self.whitening_bias.detach()
-        with torch.autocast(DEVICE, torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=x.dtype == torch.bfloat16):
             features = self.body(fn.conv2d(x.contiguous(memory_format=torch.channels_last), self.whitening, bias))
             return fn.linear(features, self.head).float() / self.head.shape[1]
 
@@ -61,7 +61,7 @@ def tuned(function: Any, mode: str = "default") -> Any:
 
 @tuned
 def orthogonal(x: Tensor) -> Tensor:
-    x = x.bfloat16() / (x.norm() + 1e-7).bfloat16()
+    x = x / (x.norm() + 1e-7)
     for _ in range(3):
         gram = x @ x.T
         x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
@@ -69,9 +69,9 @@ def orthogonal(x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def muon_step(w: Tensor, velocity: Tensor, rate: float) -> None:
+def muon_step(w: Tensor, velocity: Tensor, rate: float, dtype: torch.dtype) -> None:
     velocity.mul_(0.6).add_(w.grad)
-    direction = orthogonal(w.grad.add(velocity, alpha=0.6).flatten(1))
+    direction = orthogonal(w.grad.add(velocity, alpha=0.6).flatten(1).to(dtype))
     w.mul_(math.sqrt(len(w)) / w.norm()).sub_(direction.view(w.shape), alpha=rate)
 
 
@@ -110,7 +110,7 @@ def run(data: dict[str, Tensor], seed: int, most_steps: int | None = None) -> It
                 group["lr"] = rate * max(1 - (epoch + step / steps) / epochs, 0)
             sgd.step()
             for w, velocity in filters.items():
-                muon_step(w, velocity, 0.24 * (1 - (epoch + step / steps) / EPOCHS))
+                muon_step(w, velocity, 0.24 * (1 - (epoch + step / steps) / EPOCHS), images.dtype)
             model.zero_grad()
         yield {"done": (epoch + 1) / (EPOCHS + 1)}
     model.eval()
@@ -133,14 +133,14 @@ def scores(forward: Any, images: Tensor, labels: Tensor) -> dict[str, float]:
     return {name: (logits.argmax(1) == labels).float().mean().item() for name, logits in found.items()}
 
 
-def main(path: str, seeds: int) -> None:
+def main(path: str, seeds: int, dtype: torch.dtype) -> None:
     torch.backends.cudnn.benchmark = True
     data = {name: torch.from_numpy(array).to(DEVICE) for name, array in np.load(path).items()}
     pixels = data["x_train"].float()
     mean, deviation = pixels.mean((0, 1, 2)), pixels.std((0, 1, 2))
     for name, array in data.items():
         is_image = name.startswith("x")
-        data[name] = ((array - mean) / deviation).permute(0, 3, 1, 2).bfloat16() if is_image else array.long()
+        data[name] = ((array - mean) / deviation).permute(0, 3, 1, 2).to(dtype) if is_image else array.long()
     list(run(data, 0, most_steps=None if DEVICE == "cuda" else 1))
     print(json.dumps({"version": torch.__version__}), flush=True)
     pieces = (piece for seed in range(seeds) for piece in run(data, seed))
@@ -152,4 +152,4 @@ def main(path: str, seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), getattr(torch, sys.argv[3]))
