@@ -117,8 +117,11 @@ def grouped_by(plain: Op) -> Op:
 
 
 def cpu_rules(with_onednn: bool) -> dict[str, Any]:
-    forward = fast_conv.conv_batch_inside if with_onednn else fast_conv.conv
-    tuned_conv = Op(forward, functools.partial(fast_conv.conv_backward, onednn=with_onednn), manual=True)
+    """Without oneDNN a CPU works in float32, where it pays to save multiplications."""
+    tuned_conv = Op(winograd.conv, winograd.conv_backward, manual=True)
+    if with_onednn:
+        backward = functools.partial(fast_conv.conv_backward, onednn=True)
+        tuned_conv = Op(fast_conv.conv_batch_inside, backward, manual=True)
     return {
         **textbook_rules(),
         **one_pass_norm(recast=True, sums=fast_norm.separate_sums if with_onednn else fast_norm.two_sums),

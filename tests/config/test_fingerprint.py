@@ -78,7 +78,7 @@ def test_the_same_function_seen_earlier_with_no_source_does_not_count():
 
 
 def test_it_is_the_same_under_every_version_of_python_and_jax():
-    """The tests run on the oldest and the newest of each. A change here would keep users' runs from resuming."""
+    """A change here would keep users' runs from resuming."""
     source = """
         TABLE, RATE = np.arange(3.0), functools.partial(optax.lion, b1=0.5)
 

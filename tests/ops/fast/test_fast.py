@@ -104,6 +104,24 @@ def test_winograd_equals_the_textbook_convolution(size, padding):
 
 
 @pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("channels", [16, 64], ids=["the filter gradient", "both gradients"])
+@pytest.mark.parametrize(("size", "padding"), [((8, 12), "same"), ((7, 13), "valid"), ((5, 6), ((2, 0), (0, 1)))])
+def test_winograds_backward_equals_the_textbooks(channels, size, padding):
+    x, w = normal(16, *size, channels), normal(3, 3, channels, channels + 1) / 24
+    dy, backward = conv(x, w, padding=padding), functools.partial(winograd.conv_backward, padding=padding)
+    assert "name=filter_gradient" in str(jax.make_jaxpr(backward)(dy, x, w))
+    assert_backward(conv, winograd.conv_backward, x, w, padding=padding)
+
+
+def test_winograd_trains_within_float32s_rounding_and_never_in_bfloat16():
+    x, w = np.float32(normal(128, 16, 16, 64) + 1), np.float32(normal(3, 3, 64, 64) / 24)
+    dy = np.float32(normal(128, 16, 16, 64, seed=1))
+    for found, expected in zip(jax.jit(winograd.conv_backward)(dy, x, w), jax.vjp(conv, x, w)[1](dy), strict=True):
+        assert np.abs(found - expected).max() <= 1e-4 * np.abs(expected).max()
+    assert "winograd" not in str(jax.make_jaxpr(winograd.conv)(*(jnp.bfloat16(array) for array in (x, w))))
+
+
+@pytest.mark.usefixtures("float64")
 @given(sliding(pooling=True))
 def test_max_pooling_by_slices(case):
     x, window, stride, padding = case
