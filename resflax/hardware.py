@@ -116,18 +116,18 @@ def grouped_by(plain: Op) -> Op:
     return Op(functools.partial(grouped.grouped_conv, plain=plain), backward, manual=True)
 
 
-def cpu_rules(with_onednn: bool) -> dict[str, Any]:
-    """Without oneDNN a CPU works in float32, where it pays to save multiplications."""
+def cpu_rules(in_bfloat16: bool) -> dict[str, Any]:
+    """In bfloat16, oneDNN's direct convolutions are quickest. In float32 it pays to save multiplications."""
     tuned_conv = Op(winograd.conv, winograd.conv_backward, manual=True)
-    if with_onednn:
+    if in_bfloat16:
         backward = functools.partial(fast_conv.conv_backward, onednn=True)
         tuned_conv = Op(fast_conv.conv_batch_inside, backward, manual=True)
     return {
         **textbook_rules(),
-        **one_pass_norm(recast=True, sums=fast_norm.separate_sums if with_onednn else fast_norm.two_sums),
+        **one_pass_norm(recast=True, sums=fast_norm.separate_sums if in_bfloat16 else fast_norm.two_sums),
         "conv": tuned_conv,
         "grouped_conv": grouped_by(tuned_conv),
-        "patch_conv": tuned_conv if with_onednn else Ops().patch_conv,
+        "patch_conv": tuned_conv if in_bfloat16 else Ops().patch_conv,
         "max_pool": dataclasses.replace(TILED_MAX_POOL, forward=fast_pool.max_pool),
         "relu": Op(fast_activations.widened_relu, fast_activations.relu_backward, manual=True),
         "gelu": Op(gelu, fast_activations.recomputing(gelu_backward), manual=True),
@@ -137,11 +137,14 @@ def cpu_rules(with_onednn: bool) -> dict[str, Any]:
 
 def cpu(allow_onednn: bool = True) -> Hardware:
     # Without both oneDNN and the processor's own instructions, bfloat16 is slower than float32.
-    use_onednn = allow_onednn and not is_debugging() and has_bfloat16_instructions() and has_onednn()
-    rules, memory = cpu_rules(use_onednn), host_memory() // jax.local_device_count()
+    dtype = jnp.bfloat16 if has_instructions("avx512_bf16") else jnp.float32
+    use_onednn = allow_onednn and not is_debugging() and has_instructions("avx2") and has_onednn(dtype)
+    in_bfloat16 = use_onednn and dtype == jnp.bfloat16
+    rules, memory = cpu_rules(in_bfloat16), host_memory() // jax.local_device_count()
+    wide_vectors = {"xla_cpu_prefer_vector_width": 512} if in_bfloat16 else {}
     return Hardware(
         name="CPU",
-        dtype=jnp.bfloat16 if use_onednn else jnp.float32,
+        dtype=jnp.bfloat16 if in_bfloat16 else jnp.float32,
         fastest=rules,
         exact_ops=Ops(
             conv=Op(winograd.conv, conv_backward),
@@ -152,7 +155,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
         packs_state=False,
         eval_batch_size=128,
         eval_pixels=2**21,
-        compiler_options={**onednn.OPTIONS, "xla_cpu_prefer_vector_width": 512} if use_onednn else {},
+        compiler_options=onednn.OPTIONS | wide_vectors if use_onednn else {},
         one_off_options={"xla_backend_optimization_level": 0},
         memory=memory,
         data_bytes=min(memory / 8, 2**30),  # Streaming costs a CPU next to nothing.
@@ -201,15 +204,18 @@ def accelerator(device: Any, deterministic: bool = False, count: int = 1) -> Har
 
 
 @functools.cache
-def has_bfloat16_instructions() -> bool:
+def has_instructions(flag: str) -> bool:
     cpuinfo = Path("/proc/cpuinfo")
-    return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    return cpuinfo.exists() and flag in cpuinfo.read_text()
 
 
 @functools.cache
-def has_onednn() -> bool:
-    """Return True if this build of XLA knows the oneDNN options, and sends a convolution there when given them."""
-    x, w = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8, 16, 16, 32), (3, 3, 32, 32)))
+def has_onednn(dtype: DTypeLike) -> bool:
+    """Return True if this build of XLA knows the oneDNN options, and sends a convolution there when given them.
+
+    In float32 it sends only narrow ones, which it would otherwise leave to a slower kernel.
+    """
+    x, w = (jax.ShapeDtypeStruct(shape, dtype) for shape in ((16, 16, 16, 16), (3, 3, 16, 16)))
     try:
         return "onednn$conv" in (jax.jit(conv).lower(x, w).compile(dict(onednn.OPTIONS)).as_text() or "")
     except jax.errors.JaxRuntimeError:

@@ -44,7 +44,7 @@ def test_forward_equals_flax_and_backward_equals_autodiff(case):
 def test_the_cpu_forms_equal_the_textbook(monkeypatch, depthwise, few_pixels, data):
     monkeypatch.setattr(fast, "FEW_PIXELS", few_pixels)
     monkeypatch.setattr(fast, "MERGED_CHANNELS", 4)
-    (x, w, options), tuned = data.draw(grouped(depthwise)), hardware.cpu_rules(with_onednn=False)["grouped_conv"]
+    (x, w, options), tuned = data.draw(grouped(depthwise)), hardware.cpu_rules(in_bfloat16=False)["grouped_conv"]
     assert_close(*jax.jit(lambda: [op(x, w, **options) for op in (tuned, grouped_conv)])())
     assert_backward(grouped_conv, tuned.backward, x, w, **options)
 

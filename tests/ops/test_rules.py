@@ -64,7 +64,7 @@ def test_no_backward_reaches_autodiff_when_it_runs(name, monkeypatch):
     dy = jax.eval_shape(functools.partial(textbook_rules()[name], **options), *inputs)
     for function in AUTODIFF:
         monkeypatch.delattr(jax, function)
-    for rules in (textbook_rules(), hardware.cpu_rules(with_onednn=True), hardware.cpu_rules(with_onednn=False)):
+    for rules in (textbook_rules(), hardware.cpu_rules(in_bfloat16=True), hardware.cpu_rules(in_bfloat16=False)):
         gradients = jax.eval_shape(functools.partial(rules[name].gradients, **options), dy, *inputs)
         assert [g.shape for g in gradients if g is not None] == [x.shape for x in inputs if is_float(x)]
 

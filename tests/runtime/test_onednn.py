@@ -194,10 +194,10 @@ def test_a_run_falls_back_from_a_step_that_is_compiled_wrong(fusing, tmp_path, c
 def test_gradcheck_fails_on_a_step_that_is_compiled_wrong(fusing, tmp_path, capsys):
     flags = [flag for flag in tiny_flags(tmp_path) if "data." in flag or "batch" in flag]
     assert main(["gradcheck", f"--config.model.name={__name__}:AlongRows", *flags]) == 1
-    assert "The step that trains, in bfloat16, differs" in capsys.readouterr().err
+    assert re.search("The step that trains, in b?float.., differs", capsys.readouterr().err)
 
 
-@needs_onednn
+@pytest.mark.skipif(hardware.cpu().dtype != jnp.bfloat16, reason="This processor trains in float32.")
 @pytest.mark.parametrize("config", ["resnet20", "mnist_convnet"])
 def test_images_keep_the_batch_inside_between_convolutions(config):
     """Only the images that come in, and the features that go to the head, may be in NHWC."""
