@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from resflax.analysis.inspection import gather_details, gradient_details, with_training_sample
+from resflax.analysis.inspection import gather_details, gradient_details, look_for, with_training_sample
 from resflax.analysis.notebook import Result
 from resflax.analysis.run_report import write_run_report
 from resflax.config.loading import checked
@@ -127,7 +127,7 @@ def finish(task: Task, state: TrainState, run: ActiveRun, test_logits: Logits | 
         if run.stopped_by() == "callback":  # These must outlive a later call that takes the run to its end.
             run.save_weights(variables, epoch)
         try:
-            details = gather_details(task.network, task.hardware, variables, data, split, logits.mean, task.layers)
+            details = gather_details(look_for(task), variables, data, split, logits.mean, task.layers)
             save_details(run.folder.path, details | (gradient_details(task, variables) if with_gradients else {}))
             write_run_report(run.folder, summary)
         finally:  # After the report, so that a kill cannot lose that. But no fault in it may lose the result.

@@ -1,8 +1,10 @@
 """Looks into a trained network, for the report. It runs in one process, on NumPy weights."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -21,15 +23,26 @@ from resflax.runtime.devices import on_host
 from resflax.training.compiled import gradient_sizes
 from resflax.training.evaluation import probabilities, row_blocks
 from resflax.training.initialize import init_state
-from resflax.training.task import Task
+from resflax.training.task import Task, per_task
 
 MISTAKES = 24
 MAX_FILTERS = 64
+Look = Callable[..., dict[str, jax.Array]]
+"""`look_inside`, compiled for one network."""
+
+
+def compiled_look(network: Network, hardware: Hardware) -> Look:
+    return hardware.jit_one_off(functools.partial(look_inside, network.clone(dtype=jnp.float32)))
+
+
+@per_task
+def look_for(task: Task) -> Look:
+    """A study's runs share a task, and so trace this once."""
+    return compiled_look(task.network, task.hardware)
 
 
 def gather_details(
-    network: Network,
-    hardware: Hardware,
+    look: Look,
     weights: Variables,
     data: Dataset,
     split: str,
@@ -37,13 +50,13 @@ def gather_details(
     layers: list[Layer],
 ) -> Details:
     """Collect what the report shows of a network with `weights`, whose `logits` on `split` are given."""
-    examples, network = data.splits()[split], network.clone(dtype=jnp.float32)
+    examples = data.splits()[split]
     predicted = predictions(examples, logits)
     # One program serves any number of mistakes, so that it is compiled once.
     shown = np.resize(np.append(predicted["mistakes"], 0), MISTAKES)
     inputs = weights, examples.images[:1], examples.images[shown], predicted["predicted"][shown]
     try:
-        inside = on_host(hardware.jit_one_off(functools.partial(look_inside, network))(*inputs))
+        inside = on_host(look(*inputs))
     except (jax.errors.UnexpectedTracerError, NotImplementedError, ValueError):
         inside = {}  # The layers are within nn.remat or the like, where they cannot be watched or differentiated.
     if "mistake_maps" in inside:
@@ -100,15 +113,20 @@ def look_inside(
     return first_convolution(network, weights, example) | ({} if maps is None else {"mistake_maps": maps})
 
 
+class FoundError(Exception):
+    """Ends a trace of the network once the layer that was sought has run."""
+
+
 def first_convolution(network: Network, weights: Variables, image: Images) -> dict[str, jax.Array]:
     """Return the first convolution's filters and what they make of `image`, or nothing if the network has none."""
     found: dict[str, jax.Array] = {}
 
     def see(module: nn.Module, output: jax.Array) -> None:
         kernel = kernel_of(module)
-        if not found and kernel is not None and kernel.ndim == output.ndim == 4:
+        if kernel is not None and kernel.ndim == output.ndim == 4:
             found.update(filters=kernel[..., :MAX_FILTERS], feature_maps=output[0, ..., :MAX_FILTERS])
+            raise FoundError
 
-    with watching(see):
+    with watching(see), contextlib.suppress(FoundError):
         network.apply(weights, image, train=False)
     return found

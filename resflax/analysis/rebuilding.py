@@ -1,7 +1,7 @@
 """Writes a run's report again from its folder, whether or not the run has finished."""
 
 from resflax import hardware
-from resflax.analysis.inspection import gather_details, with_training_sample
+from resflax.analysis.inspection import compiled_look, gather_details, with_training_sample
 from resflax.analysis.run_report import write_run_report
 from resflax.errors import UserError
 from resflax.inference.load import from_run
@@ -46,4 +46,5 @@ def from_checkpoint(folder: RunFolder, record: Record, permission: Permission) -
     logits = classifier.view_logits(data.splits()[split].images).mean
     layers = list_layers(network, data.image_shape, len(data.class_names))
     note = "" if finished else f"The pictures below the curves show the checkpoint of step {items['state']['step']:,}."
-    return gather_details(network, hardware.detect(), classifier.variables, data, split, logits, layers), note
+    look = compiled_look(network, hardware.detect())
+    return gather_details(look, classifier.variables, data, split, logits, layers), note

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special  # Its `stats` takes a second to import.
 
 CONFIDENCE = 0.95
 
@@ -19,7 +19,8 @@ def describe(values: Sequence[float]) -> dict[str, float | None]:
 
 def t_interval(values: Sequence[float]) -> list[float]:
     """Return Student's 95% interval for the mean of two or more values."""
-    mean, half = np.mean(values), stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * stats.sem(values)
+    mean, standard_error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
+    half = special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * standard_error
     return [float(mean - half), float(mean + half)]
 
 
@@ -49,6 +50,6 @@ def paired_by_image(right: np.ndarray, baseline_right: np.ndarray) -> dict[str, 
     Only the images on which they disagree tell them apart. If neither were better, each would be a coin's toss.
     """
     gained, lost = int(np.sum(right & ~baseline_right)), int(np.sum(baseline_right & ~right))
-    p_value = float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0
+    p_value = min(2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)), 1.0)
     found = "cannot be told from noise" if p_value >= 1 - CONFIDENCE else "better" if gained > lost else "worse"
     return {"mean": (gained - lost) / len(right), "gained": gained, "lost": lost, "p_value": p_value, "verdict": found}

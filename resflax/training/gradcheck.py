@@ -18,6 +18,7 @@ from resflax.models.weights import by_name
 from resflax.ops.checks.compare import Comparison, perturbed, relative_errors
 from resflax.ops.checks.coverage import without_rule
 from resflax.ops.rules import Ops, select_ops
+from resflax.runtime.threads import CORES, ahead
 from resflax.training.crosscheck import disagreements
 from resflax.training.losses import build_loss
 from resflax.training.objective import bind_apply, default_objective
@@ -44,10 +45,9 @@ def gradcheck(config: ConfigDict, shape: tuple[int, ...], classes: int) -> tuple
 
     params = jax.tree.map(lambda weights: perturbed(weights.astype(np.float64), random), variables["params"])
     with jax.enable_x64(True):
-        expected, manual, auto = (
-            by_name(jax.device_get(jax.jit(jax.grad(objective(gradients)))(params)))
-            for gradients in ("autodiff", "manual", "auto")
-        )
+        lowered = (jax.jit(jax.grad(objective(mode))).lower(params) for mode in ("autodiff", "manual", "auto"))
+        programs = ahead(lambda each: each.compile(), lowered, CORES)
+        expected, manual, auto = (by_name(jax.device_get(program(params))) for program in programs)
         unproven = without_rule(objective("manual"), objective("autodiff"), params)
     errors = {"manual": relative_errors(manual, expected), "auto": relative_errors(auto, expected)}
     return Comparison({name: gradient.shape for name, gradient in expected.items()}, errors), unproven

@@ -5,7 +5,7 @@ from scipy import stats
 
 from resflax.analysis.intervals import wilson_interval
 from resflax.analysis.results import edges
-from resflax.analysis.statistics import paired_difference
+from resflax.analysis.statistics import paired_by_image, paired_difference
 
 
 def test_the_interval_is_that_of_scipys_paired_test_and_pairs_by_seed():
@@ -55,3 +55,9 @@ def test_only_a_number_with_room_beyond_it_is_an_edge():
 def test_wilsons_interval_is_scipys(right, examples):
     expected = scipy.stats.binomtest(right, examples).proportion_ci(method="wilson")
     assert wilson_interval(right / examples, examples) == pytest.approx([*expected], abs=1e-6)
+
+
+@pytest.mark.parametrize(("gained", "lost"), [(0, 1), (7, 7), (3, 12), (260, 215)])
+def test_the_paired_test_on_images_is_the_exact_binomial_one(gained, lost):
+    right = np.arange(gained + lost) < gained
+    assert paired_by_image(right, ~right)["p_value"] == pytest.approx(stats.binomtest(gained, gained + lost).pvalue)
