@@ -88,7 +88,9 @@ def pieces(
     yield speed(first)
     yield speed(second)
     seeds, torch = 25 if machine["gpu"] else 1, contenders["PyTorch at its best"].python
-    yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *fast)
+    # In full, the race would take a processor without bfloat16 well over an hour.
+    share = [] if has_bfloat16 or gpu else ["data.train_size=4000", "data.test_size=800"]
+    yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *share, *fast)
     if gpu:
         yield "run/cifar10_fast", partial(commands.cold_and_warm, "cifar10_fast", *fast)
         yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
@@ -117,12 +119,12 @@ def pieces(
     )
     yield "folders/stream", partial(folders.streaming, 25 * photos)
     yield "commands/small", partial(commands.every_command, cache, "mnist_cnn", "train.epochs=1")
-    one_pass = ["data.train_size=1280", "train.epochs=1", *source]
+    one_pass = ["data.train_size=1280", "data.test_size=2000", "train.epochs=1", *source]
     yield "commands/large", partial(commands.every_command, cache, "resnet56", *one_pass)
     yield "answers", partial(commands.quick_answers, cache)
     yield "compile", commands.compile_times
     yield "bookkeeping", partial(commands.probe, cache, "bookkeeping", first, str(batches(first)))
-    yield "growth", partial(commands.growth, cache, 1 if rehearse else 39)
+    yield "growth", partial(commands.growth, cache, 1 if rehearse else 39 if has_bfloat16 else 10)
     short = (
         source
         if rehearse

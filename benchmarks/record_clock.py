@@ -100,7 +100,7 @@ def main() -> None:
         rounds = [in_turns(contenders) for _ in range(flags.seeds)]
     keys = ("seconds", "test_accuracy", "test_accuracy_without_tta")
     means = {name: {key: statistics.mean(runs[name][key] for runs in rounds) for key in keys} for name in contenders}
-    print(json.dumps({"seeds": flags.seeds} | means.pop("ours") | means))
+    print(json.dumps({"seeds": flags.seeds, "images": len(task.data.train.labels)} | means.pop("ours") | means))
 
 
 if __name__ == "__main__":

@@ -145,7 +145,8 @@ def record_rows(results: Results) -> Iterator[list[str]]:
     if race := results.get("record race"):
         for name, run in (("`cifar10_fast`", race), ("The record's recipe, in PyTorch at its best", race["record"])):
             lead = "" if run is race else f" ({run['seconds'] / race['seconds']:.2f}x)"
-            yield [name, str(race["seeds"]), f"{run['seconds']:,.1f}{lead}", f"{run['test_accuracy']:.2%}"]
+            size = [f"{race['images']:,}", str(race["seeds"])]
+            yield [name, *size, f"{run['seconds']:,.1f}{lead}", f"{run['test_accuracy']:.2%}"]
 
 
 def section(results: Results) -> str:
@@ -156,7 +157,11 @@ def section(results: Results) -> str:
         f"### {title(machine)}",
         f"A large matrix product peaks at {machine['peak_flops'] / 1e9:,.0f} GFLOP/s in {machine['precision']}.",
         *speed_tables(results),
-        table("**CIFAR-10 by the record's clock**", ["", "Seeds", "Seconds", "Test accuracy"], record_rows(results)),
+        table(
+            "**CIFAR-10 by the record's clock**",
+            ["", "Images", "Seeds", "Seconds", "Test accuracy"],
+            record_rows(results),
+        ),
         table("**Whole process, seconds**", ["", "Cold", "Warm"], process_rows(results)),
         table("**Every command, warm, seconds**", ["", *map(str.title, sizes)], command_rows(sizes)),
         *folder_tables(results),
