@@ -141,7 +141,7 @@ def cpu(allow_onednn: bool = True) -> Hardware:
     use_onednn = allow_onednn and not is_debugging() and has_instructions("avx2") and has_onednn(dtype)
     in_bfloat16 = use_onednn and dtype == jnp.bfloat16
     rules, memory = cpu_rules(in_bfloat16), host_memory() // jax.local_device_count()
-    wide_vectors = {"xla_cpu_prefer_vector_width": 512} if in_bfloat16 else {}
+    wide_vectors: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if in_bfloat16 else {}
     return Hardware(
         name="CPU",
         dtype=jnp.bfloat16 if in_bfloat16 else jnp.float32,
