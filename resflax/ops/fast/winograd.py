@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from resflax.ops.arrays import Filters, Images
@@ -113,7 +112,7 @@ def mixed(x: jax.Array, axis: int, count: int, new_axis: int) -> jax.Array:
     x = lax.optimization_barrier(x)  # Or XLA would work out `x` again for each mixture.
     shape = [TILE if place == new_axis else 1 for place in range(x.ndim + 1)]
     terms = []
-    for i, shares in enumerate(np.array(interpolation(), x.dtype).T):
+    for i, shares in enumerate(jnp.array(interpolation(), x.dtype).T):
         pixels = lax.slice_in_dim(x, i, i + OUT * (count - 1) + 1, OUT, axis)
         terms.append(shares.reshape(shape) * jnp.expand_dims(pixels, new_axis))
     return functools.reduce(jnp.add, terms)
