@@ -5,10 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tqdm import tqdm
-
 from resflax.runs.folder import Row
 from resflax.runtime.log import in_notebook, is_quiet, say
+from resflax.runtime.streams import ProgressBar
 
 BAR = "{percentage:3.0f}% {bar} step {n:,} of {total:,}, {remaining} left"
 FORMATS = {"epoch": "d", "step": ",d", "train_seconds": ",.1f", "learning_rate": ".3g", "grad_norm": ".3g"}
@@ -42,7 +41,9 @@ class TerminalDisplay:
         self._headings: list[str] = []
         # With no smoothing the time left comes from the whole run so far, and so allows for evaluation.
         hidden = is_quiet() or None
-        self._bar = tqdm(total=total_steps, initial=step, bar_format=BAR, disable=hidden, leave=False, smoothing=0)
+        self._bar = ProgressBar(
+            total=total_steps, initial=step, bar_format=BAR, disable=hidden, leave=False, smoothing=0
+        )
 
     def advance(self, steps: int) -> None:
         self._bar.update(steps)

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
-from tqdm import tqdm
 
 from resflax.data.files.images import Decoded, UnreadableError, read_and_identify
 from resflax.data.files.stored import Stored
@@ -28,6 +27,7 @@ from resflax.data.near_copies import SIDE
 from resflax.data.preparation import Preparation
 from resflax.errors import UserError
 from resflax.runtime.cache import cache_dir
+from resflax.runtime.streams import ProgressBar
 from resflax.runtime.threads import CORES, ahead
 
 VERSION = 2
@@ -143,7 +143,7 @@ class Store:
         failures, saved_at = [], time.monotonic()
         with self.pixels.open("ab") as file, contextlib.closing(ahead(decode, stamps, 16 * CORES)) as results:
             file.truncate(self.rows * self.row_bytes)  # What a killed job added.
-            shown = tqdm(results, "Decoding", len(stamps), unit=" images", disable=None, leave=False, delay=1)
+            shown = ProgressBar(results, "Decoding", len(stamps), unit=" images", disable=None, leave=False, delay=1)
             for path, result in zip(stamps, shown, strict=True):
                 if isinstance(result, UnreadableError):
                     failures.append(result)
