@@ -25,6 +25,7 @@ def isolated(tmp_path_factory):
     """Use a cache of our own, and send any request that is not for loopback to a closed port on loopback."""
     os.environ["RESFLAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.update(HF_HOME=str(tmp_path_factory.mktemp("hub")), HF_ENDPOINT="http://127.0.0.1:9")
+    os.environ.update(HF_HUB_ETAG_TIMEOUT="10", HF_HUB_DOWNLOAD_TIMEOUT="10")
     os.environ.update(http_proxy="http://127.0.0.1:9", https_proxy="http://127.0.0.1:9", no_proxy="127.0.0.1")
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
     hardware.prepare_process()
