@@ -117,7 +117,7 @@ def pieces(
         "folders/crops",
         partial(folders.cropping, pythons.get("torch"), photos + 64, 1 if rehearse else 3, cache),
     )
-    yield "folders/stream", partial(folders.streaming, 25 * photos)
+    yield "folders/stream", partial(folders.streaming, 10 * photos)
     yield "commands/small", partial(commands.every_command, cache, "mnist_cnn", "train.epochs=1")
     one_pass = ["data.train_size=1280", "data.test_size=2000", "train.epochs=1", *source]
     yield "commands/large", partial(commands.every_command, cache, "resnet56", *one_pass)

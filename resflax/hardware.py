@@ -1,11 +1,9 @@
 """Every choice that depends on the device or the JAX version. No other module asks what it runs on."""
 
-import ctypes
 import dataclasses
 import functools
 import math
 import os
-import platform
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +26,7 @@ from resflax.ops.pool import max_pool, max_pool_backward
 from resflax.ops.rules import Op, Ops, textbook_rules
 from resflax.runtime import onednn
 from resflax.runtime.cache import cache_dir, replace_damaged_programs
+from resflax.runtime.heap import HEAP
 from resflax.runtime.memory import host_memory
 from resflax.runtime.threads import CORES
 
@@ -257,9 +256,5 @@ def prepare_process() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         replace_damaged_programs(cache_dir() / "compiled")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if not has_nvidia_gpu() and platform.libc_ver()[0] == "glibc":
-        # Each step allocates its activations afresh. By default glibc hands them back to the kernel, and the next
-        # step pays a page fault for every 4 KiB. Fast bins go too: their small blocks split the kept one.
-        max_fast, trim_threshold, mmap_max, arena_max = 1, -1, -4, -8
-        for parameter, value in ((max_fast, 0), (trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(parameter, value)
+    if not has_nvidia_gpu():
+        HEAP.keep_freed_memory()

@@ -15,6 +15,7 @@ from resflax.errors import UserError, explain
 from resflax.models.anatomy import is_users_mistake
 from resflax.models.network import Variables
 from resflax.models.weights import by_name
+from resflax.runtime.heap import HEAP
 from resflax.runtime.log import warn
 from resflax.runtime.memory import require_memory
 from resflax.training import packing
@@ -71,6 +72,7 @@ def take_steps(task: Task, state: TrainState, chunk: Chunk, steps: range) -> Tra
         packed = program(packed, chunk, task.hyper)
         if task.hardware.steps_between_waits == 1:
             jax.block_until_ready(packed)
+            HEAP.trim_if_grown()
     return unpack(packed)
 
 
