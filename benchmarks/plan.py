@@ -1,5 +1,6 @@
 """The pieces of the benchmark, most important first. Each gives one entry of the results file."""
 
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -90,7 +91,8 @@ def pieces(
     seeds, torch = 25 if machine["gpu"] else 1, contenders["PyTorch at its best"].python
     # In full, the race would take a processor without bfloat16 well over an hour.
     share = [] if has_bfloat16 or gpu else ["data.train_size=4000", "data.test_size=800"]
-    yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *share, *fast)
+    if pythons.get("torch") or importlib.util.find_spec("torch"):
+        yield "record race", partial(commands.record_clock, cache, seeds, f"--torch={torch}", *share, *fast)
     if gpu:
         yield "run/cifar10_fast", partial(commands.cold_and_warm, "cifar10_fast", *fast)
         yield "run/resnet30", partial(commands.cold_and_warm, "resnet30", *source)
